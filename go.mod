@@ -1,0 +1,3 @@
+module github.com/prefixmesh/prefixmesh
+
+go 1.26
