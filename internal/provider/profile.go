@@ -17,6 +17,8 @@ const (
 type Profile struct {
 	Provider      string // as in a policy
 	TelemetryName string // gen_ai.provider.name
+	Format        string // one of Formats
+	Model         string // without the platform's prefix, date or revision
 
 	Marker     Marker
 	MaxMarkers int
