@@ -44,6 +44,7 @@ type Result struct {
 	// Context is the size of the prompt. It is below Input when the provider ran several passes.
 	Context Count
 	// Problem says why counts are unknown: absent, invalid, conflict, too_large or undecodable.
+	// Counts that are known hold all the same: a zero sent after a positive count is a conflict, and is ignored.
 	Problem string
 
 	ID            string
