@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/prefixmesh/prefixmesh/internal/provider"
 	"github.com/prefixmesh/prefixmesh/shaping"
 )
 
@@ -17,7 +18,16 @@ type Policy struct {
 	TenantHeader   string   // in lower case
 	Routes         []*Route // the file's own, then the built-in ones
 	Warnings       []string // settings that are valid but known to harm agents
+	Mode           Mode     // the top-level one, for requests that match no route
+
+	catalog  *provider.Catalog
+	own      []*Route
+	byHost   map[string]*Route // built-in, by provider
+	byPrefix []*Route          // built-in
 }
+
+// Catalog returns the built-in providers, as this policy extends them.
+func (p *Policy) Catalog() *provider.Catalog { return p.catalog }
 
 // Mode says how much the mesh may do to a request.
 type Mode string
@@ -42,12 +52,18 @@ type Route struct {
 	Stabilize Stabilize
 	Request   Request
 	KeepAlive *KeepAlive // nil unless asked for
+
+	rules []string
 }
+
+// Rules names the content edits that the route asks for, such as shape.tool_result or
+// stabilize.tools. The caller must not change the slice.
+func (r *Route) Rules() []string { return r.rules }
 
 // Match holds the conditions of a route. An empty one always holds; * matches any run of characters.
 type Match struct {
 	Host       string
-	PathPrefix string
+	PathPrefix string // whole segments, with no * and no final slash
 	Model      string
 	Workload   string
 }
@@ -69,6 +85,7 @@ type Stabilize struct {
 type Request struct {
 	// Defaults maps a top-level parameter to its value when the client leaves it out.
 	Defaults             map[string]json.RawMessage
+	DefaultKeys          []string // the keys of Defaults, in the file's order
 	FirstTurnMaxTokens   int
 	FirstTurnInstruction string
 }

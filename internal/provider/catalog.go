@@ -47,7 +47,10 @@ type Catalog struct {
 	cache [cacheSets][2]atomic.Pointer[cached]
 }
 
-type hostPattern struct{ pattern, provider string }
+type hostPattern struct {
+	pattern  string
+	provider string
+}
 
 type lookupKey struct{ provider, format, model string }
 
@@ -111,7 +114,12 @@ func (c *Catalog) entry(provider string) *Entry {
 
 // ByHost returns the provider that serves a host, with or without a port, or "".
 func (c *Catalog) ByHost(host string) string {
+	name := strings.TrimSuffix(withoutPort(host), ".")
 	for _, h := range c.hosts {
+		// Most hosts, such as the proxy's own address, are ruled out by their last letter.
+		if last := h.pattern[len(h.pattern)-1]; 'a' <= last && last <= 'z' && (name == "" || name[len(name)-1]|0x20 != last) {
+			continue
+		}
 		if MatchHost(h.pattern, host) {
 			return h.provider
 		}
