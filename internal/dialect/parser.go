@@ -1,0 +1,190 @@
+package dialect
+
+import (
+	"errors"
+	"math/rand/v2"
+	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
+	"github.com/prefixmesh/prefixmesh/internal/recent"
+)
+
+const (
+	maxElements = 200_000
+	maxFields   = 1024
+	// An element is looked up by this many of its first bytes, and by the element before it.
+	openingSize = 96
+	// An element of this size is worth a second lookup, by all its bytes, once it has been scanned.
+	largeElement = 1024
+)
+
+// ErrShape means that a body is JSON, but not a request in the dialect of its path.
+var ErrShape = errors.New("not a request in this dialect")
+
+// A Parser reads request bodies. Nearly all of a request repeats the one before, so it recognises
+// known elements by hash and scans only the rest. It is safe for concurrent use.
+type Parser struct {
+	seed  uint64
+	known *recent.Cache[uint64, *Element]
+	pool  sync.Pool
+}
+
+// NewParser returns a Parser that remembers elements in about limit bytes.
+func NewParser(limit int) *Parser {
+	return &Parser{seed: rand.Uint64(), known: recent.New[uint64, *Element](limit)}
+}
+
+// Parse reads a body, which must not change until the Request is released. What is known is kept
+// apart by tenant, since the hash that recognises it is not proof against forgery.
+func (p *Parser) Parse(d *Dialect, tenant string, body []byte) (*Request, error) {
+	r, ok := p.pool.Get().(*Request)
+	if !ok {
+		r = &Request{parser: p}
+	}
+	r.Dialect, r.Body = d, body
+	r.seed = xxh3.HashStringSeed(tenant, xxh3.HashStringSeed(d.Name, p.seed))
+	start := jsonspan.SkipSpace(body, 0)
+	end, err := r.readObject(d.layout, start, "")
+	switch {
+	case err != nil:
+	case jsonspan.SkipSpace(body, end) != len(body):
+		err = jsonspan.ErrSyntax
+	case len(r.sections[Messages].items) == 0:
+		err = ErrShape
+	}
+	if err != nil {
+		r.Release()
+		return nil, err
+	}
+	r.root = jsonspan.Span{Start: int32(start), End: int32(end)}
+	r.arrange()
+	return r, nil
+}
+
+// readObject walks the object at i, and returns the index past it.
+func (r *Request) readObject(l layout, i int, path string) (int, error) {
+	if i == len(r.Body) || r.Body[i] != '{' {
+		return 0, jsonspan.ErrSyntax
+	}
+	i, more, err := jsonspan.Next(r.Body, i+1, '}', true)
+	for more {
+		var key jsonspan.Span
+		if key, i, err = jsonspan.Key(r.Body, i); err != nil {
+			break
+		}
+		if i == len(r.Body) {
+			return 0, jsonspan.ErrSyntax
+		}
+		if i, err = r.readMember(l, key, i, path); err != nil {
+			break
+		}
+		i, more, err = jsonspan.Next(r.Body, i, '}', false)
+	}
+	return i, err
+}
+
+func (r *Request) readMember(l layout, key jsonspan.Span, i int, path string) (end int, err error) {
+	if len(r.fields) == maxFields {
+		return 0, jsonspan.ErrTooComplex
+	}
+	name, err := r.scanner.Scan(key.Of(r.Body))
+	if err != nil {
+		return 0, err
+	}
+	f := field{name: name.Hash(), key: key, nested: path != ""}
+	at, leads := l[string(name.Text())]
+	switch opener := r.Body[i]; {
+	case leads && at.inside == nil && (opener == '[' || opener == '{' || opener == '"'):
+		end, err = r.readSection(at.section, key, i, path)
+	case leads && opener == '{':
+		end, err = r.readObject(at.inside, i, path+string(name.Text())+".")
+	case leads && opener == '[':
+		end, err = r.readWrappers(at.inside, i, path+string(name.Text()))
+	default:
+		var v jsonspan.Value
+		v, err = r.scanner.Scan(r.Body[i:])
+		end = i + v.Span().Len()
+	}
+	f.value = jsonspan.Span{Start: int32(i), End: int32(end)}
+	r.fields = append(r.fields, f)
+	return end, err
+}
+
+func (r *Request) readWrappers(l layout, i int, path string) (int, error) {
+	i, more, err := jsonspan.Next(r.Body, i+1, ']', true)
+	for index := 0; more; index++ {
+		if index == maxFields {
+			return 0, jsonspan.ErrTooComplex
+		}
+		if i, err = r.readObject(l, i, indexed(path, index)+"."); err != nil {
+			break
+		}
+		i, more, err = jsonspan.Next(r.Body, i, ']', false)
+	}
+	return i, err
+}
+
+// readSection reads an array of elements, or a value that is one element.
+func (r *Request) readSection(section Section, key jsonspan.Span, start int, path string) (end int, err error) {
+	s := &r.sections[section]
+	if s.lists++; s.lists > 1 && (section != Tools || path == "") {
+		return 0, ErrShape // providers disagree on which of two counts
+	}
+	s.path, s.key, s.isArray = path, key, r.Body[start] == '['
+	previous := r.seed + uint64(section)
+	more := true
+	if end = start; s.isArray {
+		end, more, err = jsonspan.Next(r.Body, start+1, ']', true)
+	}
+	for more {
+		var e *Element
+		if len(s.items) == maxElements {
+			return 0, jsonspan.ErrTooComplex
+		}
+		if e, err = r.readElement(section, r.Body[end:], previous); err != nil {
+			return 0, err
+		}
+		s.items = append(s.items, Item{Element: e, Offset: int32(end)})
+		previous, end = e.raw.Lo, end+int(e.size)
+		if !s.isArray {
+			break
+		}
+		end, more, err = jsonspan.Next(r.Body, end, ']', false)
+	}
+	s.value = jsonspan.Span{Start: int32(start), End: int32(end)}
+	return end, err
+}
+
+// readElement returns the element at the start of data. Its end is not known without a scan, so it
+// is guessed to be the element last seen in this place with this opening, and the guess is checked.
+func (r *Request) readElement(section Section, data []byte, previous uint64) (*Element, error) {
+	known, seed := r.parser.known, r.seed+uint64(section)
+	place := xxh3.HashSeed(data[:min(len(data), openingSize)], previous)
+	e, ok := known.Get(place)
+	if ok && int(e.size) <= len(data) && jsonspan.Hash(xxh3.Hash128Seed(data[:e.size], seed)) == e.raw {
+		return e, nil
+	}
+	v, err := r.scanner.Scan(data)
+	if err != nil {
+		return nil, err
+	}
+	if !v.IsObject() && !v.IsString() {
+		return nil, ErrShape
+	}
+	raw, large := jsonspan.Hash(xxh3.Hash128Seed(v.Raw(), seed)), v.Span().Len() >= largeElement && section != Tools
+	if ok = false; large {
+		e, ok = known.Get(raw.Lo)
+	}
+	if !ok || e.raw != raw {
+		e = r.builder.build(r.Dialect, section, v)
+		if e.raw = raw; large && !e.Has(Distinct) {
+			known.Put(raw.Lo, e, footprint(e))
+		}
+	}
+	known.Put(place, e, footprint(e))
+	return e, nil
+}
+
+func footprint(e *Element) int { return 224 + 56*len(e.Texts) + 48*len(e.Calls) + 24*len(e.Markers) }
