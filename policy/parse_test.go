@@ -114,7 +114,7 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 		"version: 1\nroutes:\n  -\n":                            "3: routes has an empty item",
 		"version: 1\n\nmode: *m\n\n":                            "3: not valid YAML: unknown anchor",
 		"version: 1\nroutes: &r [*r]\n":                         "2: nested more than 64 deep",
-		"version: 1\n\n# caf\xe9\n\n":                           "3: not valid YAML",
+		"version: 1\n\n# caf\xe9 noir\n\n":                           "3: not valid YAML",
 		"version: 1\nproviders:\n  x:\n    price: {input: 1}":   "4: providers.x.price needs output",
 		"version: 1\nproviders:\n  x:\n    rules: [{model: a}]": `4: unknown key "model" in providers.x.rules[]: did you mean "models"?`,
 
