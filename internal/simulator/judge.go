@@ -56,7 +56,11 @@ func (j *Judge) Observe(path string, sent, received []byte) error {
 	if err != nil {
 		return fmt.Errorf("as received: %w", err)
 	}
+	j.compare(before, after)
+	return nil
+}
 
+func (j *Judge) compare(before, after *prompt) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.forms == nil {
@@ -76,16 +80,31 @@ func (j *Judge) Observe(path string, sent, received []byte) error {
 	calls := map[uint64]uint64{}
 	var sentRun, receivedRun, previous uint64
 	next := 0
+	receive := func() uint64 {
+		b := &after.blocks[next]
+		next, receivedRun = next+1, mix(mix(receivedRun, b.opens), b.exact)
+		return b.exact
+	}
+	expectRun := func(b *block, key uint64) {
+		if answered && !delta {
+			expect(b, key, receivedRun)
+		}
+	}
 	for i := range before.blocks {
 		b := &before.blocks[i]
 		var got uint64 // stays zero if the block was dropped
-		for end := counterpart(b, after.blocks, next); next <= end; next++ {
-			got = after.blocks[next].exact
-			receivedRun = mix(mix(receivedRun, after.blocks[next].opens), got)
+		for end := counterpart(b, after.blocks, next); next <= end; {
+			got = receive()
 		}
 		sentRun = mix(mix(sentRun, b.opens), b.exact)
-		if answered = answered || b.role == roleAssistant; answered && !delta {
-			expect(b, sentRun, receivedRun)
+		answered = answered || b.role == roleAssistant
+		expectRun(b, sentRun)
+		if i+1 == len(before.blocks) || before.blocks[i+1].role == roleAssistant {
+			// What was added at the end of a turn must still be there when the model's answer follows.
+			for next < len(after.blocks) && after.blocks[next].role != roleAssistant {
+				receive()
+			}
+			expectRun(b, sentRun+1)
 		}
 		if b.kind == kindCall {
 			calls[b.call] = b.exact
@@ -98,7 +117,6 @@ func (j *Judge) Observe(path string, sent, received []byte) error {
 		}
 		previous = b.exact
 	}
-	return nil
 }
 
 // counterpart returns the index of the received block, at or after from, that a sent block became. It
