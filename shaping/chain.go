@@ -34,10 +34,8 @@ type step struct {
 	call    Func
 	timeout time.Duration
 	// whole gives edit the document of tool arguments instead of its string values.
-	whole bool
-	// lossless steps keep everything that a reader needs.
-	lossless bool
-	redacts  bool
+	whole   bool
+	redacts bool
 	// marks steps leave wording of their own, which a model may copy.
 	marks bool
 	// silent steps cut without saying so.
@@ -53,6 +51,7 @@ const (
 	errDeadline    reason = "deadline"
 	errTimeout     reason = "timeout"
 	errInvalidJSON reason = "invalid_json"
+	errInvalidText reason = "invalid_utf8"
 	errOther       reason = "error"
 )
 
@@ -123,6 +122,8 @@ func (s *step) run(ctx context.Context, in Input, isJSON bool) (string, error) {
 		return "", errDeadline
 	case err != nil && opCtx.Err() != nil:
 		return "", errTimeout
+	case err == nil && dropFragments(out, in.Text) != out:
+		return "", errInvalidText
 	case err == nil && isJSON && out != "" && !json.Valid([]byte(out)):
 		return "", errInvalidJSON
 	}

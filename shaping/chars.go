@@ -64,3 +64,28 @@ func tail(s string, n int) string {
 	}
 	return s[i:]
 }
+
+func startsWithSurrogate(s string) bool {
+	return len(s) >= 3 && s[0] == 0xED && s[1]&0xE0 == 0xA0 && s[2]&0xC0 == 0x80
+}
+
+// dropFragments removes from s the pieces of characters that were cut in two, which providers
+// refuse. Lone surrogates stay if the original was ill-formed already.
+func dropFragments(s, original string) string {
+	if utf8.ValidString(s) {
+		return s
+	}
+	keepSurrogates := !utf8.ValidString(original)
+	out := make([]byte, 0, len(s))
+	for s != "" {
+		r, size := utf8.DecodeRuneInString(s)
+		if keepSurrogates && startsWithSurrogate(s) {
+			size = 3
+		}
+		if r != utf8.RuneError || size > 1 {
+			out = append(out, s[:size]...)
+		}
+		s = s[size:]
+	}
+	return string(out)
+}

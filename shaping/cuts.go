@@ -8,7 +8,7 @@ import (
 const defaultMaxChars = 512
 
 func keepOp(*params) step {
-	return step{edit: func(s string) string { return s }, whole: true, lossless: true}
+	return step{edit: func(s string) string { return s }, whole: true}
 }
 
 func dropOp(*params) step {

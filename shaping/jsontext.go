@@ -93,7 +93,7 @@ func appendEscaped(out []byte, s string) []byte {
 			} else {
 				out = fmt.Appendf(out, `\u%04x`, c)
 			}
-		case c == 0xED && i+2 < len(s) && s[i+1]&0xE0 == 0xA0 && s[i+2]&0xC0 == 0x80:
+		case startsWithSurrogate(s[i:]):
 			out = fmt.Appendf(out, `\u%04x`, 0xD000|int(s[i+1]&0x3F)<<6|int(s[i+2]&0x3F))
 			i += 2
 		default:

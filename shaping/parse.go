@@ -29,6 +29,14 @@ func builtins() map[string]builder {
 		"tail":        tailOp,
 		"truncate":    truncateOp,
 		"first_lines": firstLinesOp,
+		"json_field":  jsonFieldOp,
+		"regex":       regexOp,
+		"squeeze":     squeezeOp,
+		"redact":      redactOp,
+		"extract":     extractOp,
+		"exec":        execOp,
+		"http":        httpOp,
+		"script":      scriptOp,
 	}
 }
 

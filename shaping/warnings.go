@@ -14,14 +14,14 @@ func (c *Chain) harms(kind Kind) []string {
 			warnings = append(warnings, c.steps[i].name+" "+text)
 		}
 	}
-	lossy := func(s step) bool { return !s.lossless && !s.redacts }
+	lossy := func(s step) bool { return s.name != "keep" && !s.redacts }
 	switch kind {
 	case ToolArgs:
 		warn(func(s step) bool { return s.name != "keep" },
 			"edits tool arguments: models imitate their past calls, and have written cut text and markers into real files")
 	case ToolResult:
 		if c.takesReads() {
-			warn(lossy, "can shorten file reads and searches: agents fetch them again, and some clients answer a second read "+
+			warn(lossy, "can change file reads and searches: agents fetch them again, and some clients answer a second read "+
 				"only with \"unchanged\", so the text is gone for good; narrow the rule with tools or exclude_tools")
 		}
 		warn(func(s step) bool { return s.silent },
