@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -38,6 +39,9 @@ func readDocument(data []byte) (*yaml.Node, *Error) {
 	if len(data) > maxFileBytes {
 		return nil, &Error{Line: 1, Cause: "the file is larger than 1 MiB"}
 	}
+	if bare := bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(bare) {
+		data = jsonString.ReplaceAllFunc(bare, requote)
+	}
 	docs, err := decodeAll(data)
 	switch {
 	case err != nil:
@@ -48,6 +52,15 @@ func readDocument(data []byte) (*yaml.Node, *Error) {
 		return nil, errorAt(docs[1], "a second YAML document: a policy is one document")
 	}
 	return new(expander).expand(docs[0], 0)
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// requote spells a JSON string for the YAML parser, which refuses escaped surrogate pairs.
+func requote(literal []byte) []byte {
+	var s string
+	_ = json.Unmarshal(literal, &s) // it comes from a valid document
+	return strconv.AppendQuote(nil, s)
 }
 
 // decodeAll returns the documents that hold something.
@@ -86,7 +99,11 @@ func syntaxError(data []byte, err error) *Error {
 		_, again := decodeAll(data[:ends[first+i]])
 		return again != nil && again.Error() == err.Error()
 	})
-	return &Error{Line: first + more + 1, Cause: "not valid YAML: " + yamlErrorPrefix.ReplaceAllString(err.Error(), "")}
+	index, cause := first+more, yamlErrorPrefix.ReplaceAllString(err.Error(), "")
+	if index > 0 && data[ends[index-1]] == '\t' {
+		cause += " (indent with spaces, not tabs)"
+	}
+	return &Error{Line: index + 1, Cause: "not valid YAML: " + cause}
 }
 
 type expander struct{ nodes, bytes int }

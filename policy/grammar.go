@@ -28,7 +28,7 @@ var grammar = sync.OnceValue(func() *spec {
 		"a header name", `^[A-Za-z0-9_.-]+$`)
 	header.refine = notCredential
 	file := section("A prefixmesh policy.", fields{
-		"version":          whole("The version of this format.", version, version),
+		"version":          {kind: integer, doc: "The version of this format.", want: strconv.Itoa(version), min: version, max: version},
 		"mode":             modeSpec(),
 		"target_hit_ratio": between("The hit ratio that reports compare with. It changes no request.", 0, 1),
 		"retention":        duration("How long a form is kept after its last use.", time.Second),

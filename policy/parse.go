@@ -124,9 +124,6 @@ func checkVersion(root *yaml.Node) *Error {
 	if v, err := strconv.ParseFloat(n.Value, 64); err == nil && v > version {
 		return errorAt(n, "version %s is newer than this prefixmesh reads, which is version %d", n.Value, version)
 	}
-	if n.Value != strconv.Itoa(version) && n.ShortTag() != "!!float" {
-		return errorAt(n, "version must be %d", version)
-	}
 	return nil
 }
 

@@ -85,9 +85,10 @@ func TestDefaultPolicyEditsNoContent(t *testing.T) {
 	}
 }
 
-func TestJSONWithTabsIsAPolicy(t *testing.T) {
-	p := mustParse(t, "{\n\t\"version\": 1,\n\t\"routes\": [\n\t\t{\"mode\": \"off\", \"markers\": null}\n\t]\n}\n")
+func TestJSONWithTabsAndEscapesIsAPolicy(t *testing.T) {
+	p := mustParse(t, "{\n\t\"version\": 1,\n\t\"routes\": [\n\t\t{\"name\": \"a\\/\\ud83d\\ude80\", \"mode\": \"off\", \"markers\": null}\n\t]\n}\n")
 	assert.Equal(t, Off, p.Routes[0].Mode)
+	assert.Equal(t, "a/🚀", p.Routes[0].Name)
 }
 
 func TestErrorsNameLineAndCause(t *testing.T) {
@@ -98,7 +99,8 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 		"mode: off\n":                                           "1: version is missing",
 		"novelty: 1\nversion: 2\n":                              "2: version 2 is newer",
 		"version: 0\n":                                          "1: version must be 1",
-		"version: '1'\n":                                        "1: version must be",
+		"version: '1'\n":                                        "1: version must be 1, without quotes",
+		"version: 1\nroutes:\n\t- name: a\n":                    "3: not valid YAML: found character that cannot start any token (indent with spaces, not tabs)",
 		"version: 1\n---\nversion: 1\n":                         "3: a second YAML document",
 		"version: 1\nmode: off\nmode: off\n":                    `3: duplicate key "mode", first on line 2`,
 		"version: 1\nrotes: []\n":                               `2: unknown key "rotes" in the policy: did you mean "routes"?`,
@@ -114,7 +116,7 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 		"version: 1\nroutes:\n  -\n":                            "3: routes has an empty item",
 		"version: 1\n\nmode: *m\n\n":                            "3: not valid YAML: unknown anchor",
 		"version: 1\nroutes: &r [*r]\n":                         "2: nested more than 64 deep",
-		"version: 1\n\n# caf\xe9 noir\n\n":                           "3: not valid YAML",
+		"version: 1\n\n# caf\xe9 noir\n\n":                      "3: not valid YAML",
 		"version: 1\nproviders:\n  x:\n    price: {input: 1}":   "4: providers.x.price needs output",
 		"version: 1\nproviders:\n  x:\n    rules: [{model: a}]": `4: unknown key "model" in providers.x.rules[]: did you mean "models"?`,
 

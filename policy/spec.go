@@ -101,7 +101,7 @@ func (s *spec) checkScalar(n *yaml.Node, path string) *Error {
 		return errorAt(n, "%s must be %s", path, s.want)
 	}
 	if !s.admits(n) {
-		if s.kind != text && n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
+		if s.admits(&yaml.Node{Kind: yaml.ScalarNode, Value: n.Value}) {
 			return errorAt(n, "%s must be %s, without quotes", path, s.want)
 		}
 		if strings.Contains(n.Value, "@") || strings.Contains(n.Value, "://") { // a URL may hold a credential

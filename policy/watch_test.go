@@ -1,11 +1,11 @@
 package policy
 
 import (
-	"bytes"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,14 +69,19 @@ func TestLastGoodPolicyStays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "p.yaml")
 		write(t, path, observing)
-		var log bytes.Buffer
-		w := watch(t, path, slog.New(slog.NewTextHandler(&log, nil)))
+		var logged atomic.Int32
+		count := func(_ []string, a slog.Attr) slog.Attr {
+			if a.Key == "error" {
+				logged.Add(1)
+			}
+			return a
+		}
+		w := watch(t, path, slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: count})))
 
 		write(t, path, "version: 1\nmoed: off\n")
 		time.Sleep(time.Minute)
-		synctest.Wait()
 		require.ErrorContains(t, w.LastError(), "p.yaml:2:")
-		assert.Equal(t, 1, strings.Count(log.String(), "policy refused"))
+		assert.EqualValues(t, 1, logged.Load())
 
 		require.NoError(t, os.Remove(path))
 		time.Sleep(time.Second)

@@ -109,6 +109,9 @@ func readTraceRow(header, row []string) (conversation string, request traceReque
 		}
 		values[i] = v
 	}
+	if strings.EqualFold(conversation, "total") {
+		return "", request, errors.New("a row of totals is not a request: remove it")
+	}
 	request = traceRequest{time.Duration(values[1] * float64(time.Second)), int64(values[2]), int64(values[3])}
 	if request.reused > request.tokens {
 		return "", request, errors.New("reused_tokens is above input_tokens, which includes them")

@@ -61,6 +61,7 @@ func TestTraceErrorsNameTheLine(t *testing.T) {
 		traceHeader + "\na,soon,1,0\n":  `line 3: at_seconds must be a plain number`,
 		traceHeader + "a,NaN,1,0\n":     `line 2: at_seconds must be a plain number`,
 		traceHeader + "a,0,71.175,0\n":  "line 2: input_tokens must be a whole number",
+		smallTrace + "Total,9,9,9\n":    "line 6: a row of totals",
 		traceHeader + "a,0,1\n":         "line 2: reused_tokens is missing",
 		traceHeader + "a,0,1,2\n":       "line 2: reused_tokens is above input_tokens",
 		traceHeader + "a,0,1,000,0,5\n": "line 2: 6 fields under 5 columns",
