@@ -264,10 +264,9 @@ func (p *prompt) addResult(result fields, id, content string) *block {
 	return b
 }
 
-func (p *prompt) addReasoning(text, signature string, object fields) *block {
+func (p *prompt) addReasoning(text, signature string, object fields) {
 	b := p.add(kindReasoning, textDigest(text).then(digest{exact: xxh3.HashString(signature)}), object)
 	b.signature, b.thought, b.unmarkable = signature, thoughtKey(text), "thinking"
-	return b
 }
 
 func callKey(id string) uint64 {
