@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -22,6 +23,8 @@ var (
 	ErrDamaged     = errors.New("the store is damaged: restore a backup, or move the file away to start empty and lose its forms")
 	ErrFull        = errors.New("the store has reached its maximum size: raise it, or shorten retention")
 	ErrClosed      = errors.New("the store is closed")
+
+	errUnreadable = fmt.Errorf("%w (unreadable page)", ErrDamaged)
 )
 
 const (
@@ -39,6 +42,7 @@ type Store struct {
 	maxBytes   int
 	sweepEvery time.Duration
 
+	broken   atomic.Bool
 	readers  chan struct{}
 	requests chan *request
 	closing  chan struct{}
@@ -77,7 +81,7 @@ type Option func(*Store)
 // WithClock sets the clock by which records expire.
 func WithClock(now func() time.Time) Option { return func(s *Store) { s.now = now } }
 
-// WithMaxBytes bounds the file, of which records may fill about half. The default is 1 GiB, and the
+// WithMaxBytes bounds the file, of which records may fill a third. The default is 1 GiB, and the
 // least is 4 MiB.
 func WithMaxBytes(n int) Option { return func(s *Store) { s.maxBytes = n } }
 
@@ -160,9 +164,22 @@ func (s *Store) Close() error {
 }
 
 func (s *Store) view(fn func(*txn) error) error {
-	return explain(survive(func() error {
+	return explain(s.unlessBroken(func() error {
 		return s.db.View(func(tx *bolt.Tx) error { return fn(s.begin(tx)) })
 	}))
+}
+
+// unlessBroken runs fn until it has panicked once. bbolt may have been holding its locks then, so
+// any later use could hang.
+func (s *Store) unlessBroken(fn func() error) error {
+	if s.broken.Load() {
+		return errUnreadable
+	}
+	err := survive(fn)
+	if errors.Is(err, errUnreadable) {
+		s.broken.Store(true)
+	}
+	return err
 }
 
 // survive reports as damage the panics and memory faults with which bbolt meets a bad page.
@@ -170,7 +187,7 @@ func survive(fn func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if recover() != nil {
-			err = fmt.Errorf("%w (unreadable page)", ErrDamaged)
+			err = errUnreadable
 		}
 	}()
 	return fn()

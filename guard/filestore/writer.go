@@ -28,7 +28,7 @@ func (s *Store) write() {
 		case <-sweep.C:
 			_ = s.update(s.sweep) // Whatever stops a sweep stops Apply too, which reports it.
 		case <-s.closing:
-			s.closeErr = s.db.Close()
+			s.closeErr = s.unlessBroken(s.db.Close)
 			return
 		}
 	}
@@ -62,6 +62,12 @@ func (s *Store) commit(group []*request) {
 	for errors.Is(err, bolterrors.ErrMaxSizeReached) && s.shed() {
 		err = s.update(applyAll)
 	}
+	if errors.Is(err, bolterrors.ErrMaxSizeReached) {
+		err = s.update(func(t *txn) error {
+			t.makeRoom = func(need int) (bool, error) { return need <= 0, nil }
+			return applyAll(t)
+		})
+	}
 	for _, r := range group {
 		if err != nil {
 			r.err = explain(err)
@@ -91,7 +97,7 @@ func (r *request) applyTo(t *txn) error {
 func (s *Store) shed() bool {
 	evicted := false
 	err := s.update(func(t *txn) error {
-		err := t.evictTo(t.used - s.maxBytes/1024)
+		err := t.evictTo(t.used - s.maxBytes/128)
 		evicted = t.changed
 		return err
 	})
@@ -100,7 +106,7 @@ func (s *Store) shed() bool {
 
 // update runs fn in a transaction, which costs no disk write if fn changes nothing.
 func (s *Store) update(fn func(*txn) error) error {
-	return survive(func() error {
+	return s.unlessBroken(func() error {
 		tx, err := s.db.Begin(true)
 		if err != nil {
 			return err
@@ -119,8 +125,8 @@ func (s *Store) update(fn func(*txn) error) error {
 }
 
 func (s *Store) roomMaker(t *txn) func(int) (bool, error) {
-	// The other half is for partly filled pages, and for the copies that a commit makes.
-	limit := s.maxBytes / 2
+	// The rest is for pages that are half full, and for the copies of them that a commit makes.
+	limit := s.maxBytes / 3
 	swept := false
 	return func(need int) (bool, error) {
 		if need <= 0 || t.used+need <= limit {
