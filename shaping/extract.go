@@ -14,6 +14,8 @@ const (
 	closingWindow = 3
 	// Added to a sentence's length, so that a fragment does not win by being short.
 	lengthHandicap = 30
+	// Only this many characters at each end of a text are read, which bounds the digest's memory.
+	extractWindow = 1 << 20
 )
 
 func extractOp(p *params) step {
@@ -41,7 +43,7 @@ func extract(s string, budget int) string {
 	if len(head(s, budget)) == len(s) {
 		return s
 	}
-	d := digestOf(s)
+	d := digestOf(bothEnds(s, max(extractWindow, budget)))
 	if len(d.sentences) == 0 {
 		return head(s, budget)
 	}
@@ -84,6 +86,18 @@ func extract(s string, budget int) string {
 	}
 	slices.Sort(kept)
 	return d.join(kept)
+}
+
+// bothEnds returns the lines within n characters of either end of s.
+func bothEnds(s string, n int) string {
+	first, last := head(s, n), tail(s, n)
+	if len(first)+len(last) >= len(s) {
+		return s
+	}
+	if i := strings.LastIndexByte(first, '\n'); i > 0 {
+		first = first[:i]
+	}
+	return first + "\n" + last[strings.IndexByte(strings.TrimRight(last, "\n"), '\n')+1:]
 }
 
 func digestOf(s string) *digest {
@@ -138,8 +152,8 @@ func wordAt(s string, start int) (word string, isName bool) {
 	return s[start:end], isName && end-start > 3 && s[start] > '9'
 }
 
-// closing returns the sentence near the end that says what was decided, or -1. It leaves room for
-// a finding unless it is all there is.
+// closing returns the sentence near the end that says what was decided, or -1. It leaves a third
+// of the budget for findings.
 func (d *digest) closing(budget int) int {
 	last := len(d.sentences) - 1
 	fits := func(s sentence) bool { return !s.code && s.chars <= budget*2/3 && !strings.HasSuffix(s.text, ":") }
@@ -163,13 +177,13 @@ func (d *digest) worth(i int) float64 {
 	}
 	switch {
 	case s.code:
-		value *= 0.25
+		value *= 0.75
 	case s.cues&cueDoubt != 0, s.cues&cueIntent != 0 && s.cues&cueDecision == 0:
 		value *= 0.5
 	case s.cues&(cueFinding|cueDecision) != 0:
 		value += 0.5
-	default:
-		value += 0.0005 * float64(s.chars) // A plain statement beats narration, and a full one an exclamation.
+	case len(d.mentions) == 0:
+		value += 0.0005 * float64(s.chars) // In plain prose, a full statement beats narration and exclamations.
 	}
 	// Later sentences win ties: they correct earlier ones.
 	lateness := 1 + 0.2*float64(i)/float64(len(d.sentences))

@@ -151,19 +151,7 @@ func TestSizeIsBounded(t *testing.T) {
 	}
 }
 
-func BenchmarkStore(b *testing.B) { storetest.Bench(b, open(b, b.TempDir())) }
-
-// A turn here is two unchanged forms, one shaped form of 2 KiB, and 100 bytes of lineage.
-func BenchmarkBytesPerThousandTurns(b *testing.B) {
+func BenchmarkStore(b *testing.B) {
 	store := open(b, b.TempDir())
-	for b.Loop() {
-		for range 10 {
-			for _, w := range []guard.Write{{Value: make([]byte, 6)}, {Value: make([]byte, 6)}, {Value: make([]byte, 2<<10)}, {Value: make([]byte, 100), Expendable: true}} {
-				w.TTL = time.Hour
-				writes, _ := storetest.Batch(100, w)
-				storetest.Apply(b, store, writes...)
-			}
-		}
-	}
-	b.ReportMetric(float64(inspect(b, store, func(tx *bolt.Tx) int { return int(tx.Size()) }))/float64(b.N), "file-bytes/op")
+	storetest.Bench(b, store, func() int { return inspect(b, store, func(tx *bolt.Tx) int { return int(tx.Size()) }) })
 }

@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"runtime"
 	"testing"
 	"time"
 
@@ -47,4 +48,11 @@ func TestMemoryStaysBounded(t *testing.T) {
 	assert.Equal(t, recordOverhead+100, store.expendableBytes)
 }
 
-func BenchmarkStore(b *testing.B) { storetest.Bench(b, New()) }
+func BenchmarkStore(b *testing.B) {
+	storetest.Bench(b, New(), func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	})
+}

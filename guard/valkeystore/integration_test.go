@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -155,9 +156,9 @@ func TestSentinelFailover(t *testing.T) {
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	var nodes []*server
-	for i, slots := range []string{"0 5000", "5001 10000", "10001 16383"} {
+	for i, slots := range []string{"0 5000", "5001 10000", "10001 16383", ""} {
 		bus := freePort(t)
-		node := newServer(t, "cluster-enabled yes", "cluster-port "+bus, "appendonly yes").start()
+		node := newServer(t, "cluster-enabled yes", "cluster-port "+bus, "cluster-node-timeout 2000", "repl-diskless-sync-delay 0").start()
 		node.ask(fmt.Sprintf("CLUSTER SET-CONFIG-EPOCH %d\nCLUSTER ADDSLOTSRANGE %s", i+1, slots))
 		for _, other := range nodes {
 			other.ask("CLUSTER MEET 127.0.0.1 " + node.port + " " + bus)
@@ -167,22 +168,31 @@ func TestCluster(t *testing.T) {
 	for _, node := range nodes {
 		node.await("CLUSTER INFO", "cluster_state:ok")
 	}
-	store := open(t, "redis://"+nodes[0].addr())
+	seed, replica := nodes[0], nodes[3]
+	replica.await("CLUSTER REPLICATE "+strings.Fields(seed.ask("CLUSTER MYID"))[1], "+OK")
+	replica.await("INFO replication", "master_link_status:up")
+	store := open(t, "redis://"+seed.addr())
 	storetest.Run(t, store, time.Sleep)
-	for _, node := range nodes {
+	for _, node := range nodes[:3] {
 		assert.Contains(t, node.ask("RANDOMKEY"), "prefixmesh:")
 	}
 
 	writes, keys := storetest.Batch(100, form)
 	storetest.Apply(t, store, writes...)
-	nodes[1].kill()
+	seed.await("SET b 1\nWAIT 1 1000", ":1") // The key b is in the seed's slots.
+	seed.kill()
 	_, err := store.Get(t.Context(), keys)
 	require.Error(t, err, "a missing node is an error, never a missing record")
-	nodes[1].start()
 	awaitWritable(t, store)
 	assert.NotContains(t, storetest.Get(t, store, keys...), "")
 }
 
 func BenchmarkStore(b *testing.B) {
-	storetest.Bench(b, open(b, "redis://"+newServer(b, "appendonly yes").start().addr()))
+	server := newServer(b, "appendonly yes").start()
+	storetest.Bench(b, open(b, "redis://"+server.addr()), func() (used int) {
+		_, line, _ := strings.Cut(server.ask("INFO memory"), "used_memory:")
+		_, err := fmt.Sscan(line, &used)
+		require.NoError(b, err)
+		return used
+	})
 }

@@ -185,7 +185,7 @@ func (s *Store) call(ctx context.Context, fn func(valkey.Client) ([][]byte, erro
 	}
 	s.link.observe(err)
 	if err != nil {
-		return nil, fmt.Errorf("valkey store: %w", conn.conceal(err))
+		return nil, fmt.Errorf("valkey store: %w", cmp.Or(ctx.Err(), conn.conceal(err)))
 	}
 	return values, nil
 }
