@@ -141,6 +141,10 @@ func TestSizeIsBounded(t *testing.T) {
 		assert.Empty(t, storetest.Get(t, store, spare[len(spare)-1])[0])
 		assert.LessOrEqual(t, fileSize(t, dir), leastMaxBytes)
 
+		tooMuch := guard.Write{Key: storetest.NewKey(), Value: make([]byte, size+1), Expendable: true}
+		storetest.Apply(t, store, tooMuch)
+		assert.Empty(t, storetest.Get(t, store, tooMuch.Key)[0], "an expendable record that does not fit is dropped")
+
 		_, err := store.Apply(t.Context(), append(refused, guard.Write{Op: guard.Renew, Key: forms[0], Value: []byte("x")}))
 		require.ErrorIs(t, err, ErrFull)
 		clock.Advance(2 * time.Hour)

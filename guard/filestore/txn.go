@@ -109,9 +109,12 @@ func (t *txn) insert(w *guard.Write, oldSize int, replaces bool) error {
 	if replaces && !w.Expendable {
 		need = len(w.Value) - oldSize
 	}
-	if fits, err := t.makeRoom(need); err != nil {
+	switch fits, err := t.makeRoom(need); {
+	case err != nil:
 		return err
-	} else if !fits {
+	case !fits && w.Expendable:
+		return t.remove(w.Key[:]) // As if it had been stored and then evicted.
+	case !fits:
 		return ErrFull
 	}
 	if replaces {
