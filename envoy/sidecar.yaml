@@ -50,7 +50,9 @@ static_resources:
                   - name: envoy.filters.http.ext_proc
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
-                      grpc_service: {envoy_grpc: {cluster_name: prefixmesh}}
+                      grpc_service:
+                        envoy_grpc: {cluster_name: prefixmesh}
+                        initial_metadata: [{key: x-prefixmesh-routing, value: prefix}] # /anthropic leads to Anthropic
                       failure_mode_allow: true
                       status_on_error: {code: ServiceUnavailable}
                       message_timeout: 10s

@@ -35,6 +35,7 @@ var errDown = errors.New("the store is down")
 type health struct {
 	readsDown, writesDown atomic.Bool
 	failures, emptied     atomic.Int64
+	slowUntil             atomic.Int64 // Unix nanoseconds
 
 	saltMu sync.Mutex
 
@@ -135,11 +136,15 @@ func (l *Ledger) read(ctx context.Context, ids []recordID, timeout time.Duration
 // ask is read for a request, which neither waits for a store that is down nor, by being cancelled,
 // makes it look so.
 func (l *Ledger) ask(ctx context.Context, ids []recordID, timeout time.Duration) (*keyring, [][]byte, error) {
-	if l.readsDown.Load() {
+	glance := timeout == glanceTimeout
+	if l.readsDown.Load() || glance && time.Now().UnixNano() < l.slowUntil.Load() {
 		return nil, nil, errDown
 	}
 	keys, values, err := l.read(context.WithoutCancel(ctx), ids, timeout)
-	if err != nil {
+	if err != nil && glance {
+		// A store too slow for a glance may still do for the requests that need it.
+		l.slowUntil.Store(time.Now().Add(heartbeatInterval + readTimeout).UnixNano())
+	} else if err != nil {
 		l.failed(err, true)
 	}
 	return keys, values, err
@@ -213,7 +218,9 @@ func (l *Ledger) probe(ctx context.Context) {
 	if l.shared && l.readsDown.Load() && !pause(ctx, settleTime) {
 		return
 	}
-	l.readsDown.Store(false)
+	if l.readsDown.Swap(false) {
+		l.slowUntil.Store(0)
+	}
 	if writable && l.flush(ctx) == nil {
 		l.writesDown.Store(false)
 		l.logger.Info("the store is back")

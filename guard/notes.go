@@ -100,7 +100,7 @@ func (s *Session) Keep(id Digest, value func() string) {
 	}
 }
 
-// A Desk writes passing notes in a scope, also after the request's session has ended.
+// A Desk writes notes in a scope, also after the request's session has ended.
 type Desk struct {
 	ledger *Ledger
 	scope  *scope
@@ -112,6 +112,13 @@ func (s *Session) Desk() Desk { return Desk{s.ledger, s.scope} }
 // Leave writes a passing note in the background.
 func (d Desk) Leave(id Digest, value string, ttl time.Duration) {
 	d.ledger.enqueue(write{op: Replace, id: d.scope.noteID(id), record: record{value: value}, ttl: ttl, expendable: true})
+}
+
+// File writes a lasting note in the background.
+func (d Desk) File(id Digest, value string, ttl time.Duration) {
+	w := write{op: Replace, id: d.scope.noteID(id), record: record{value: value, written: uint32(d.ledger.now().Unix())}, ttl: ttl}
+	d.ledger.copies.Put(w.id, w.record, w.record.weight())
+	d.ledger.enqueue(w)
 }
 
 // Discard removes a passing note in the background.

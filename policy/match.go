@@ -13,12 +13,15 @@ type Target struct {
 	Path     string // with or without a query
 	Workload string
 	Model    string
+	// ByPrefix is set where the path's prefix, not the host, says where a request is going: at the
+	// proxy, and behind an Envoy that routes like it.
+	ByPrefix bool
 }
 
 // Match returns the first route that matches, or nil.
 func (p *Policy) Match(t Target) *Route {
 	for _, r := range p.own {
-		if r.Match.holdsBeforeBody(&t) && optional(r.Match.Model, t.Model) {
+		if p.holdsBeforeBody(r, &t) && optional(r.Match.Model, t.Model) {
 			return r
 		}
 	}
@@ -28,31 +31,38 @@ func (p *Policy) Match(t Target) *Route {
 // NeedsModel reports whether Match depends on t.Model, which may take reading the body to learn.
 func (p *Policy) NeedsModel(t Target) bool {
 	for _, r := range p.own {
-		if r.Match.holdsBeforeBody(&t) {
+		if p.holdsBeforeBody(r, &t) {
 			return r.Match.Model != ""
 		}
 	}
 	return false
 }
 
-// Builtin returns the first built-in route that matches, or nil. Hosts come before path prefixes,
-// since /anthropic is also a path at DeepSeek and others. Only a route found by prefix has an Upstream.
+// Builtin returns the built-in route for a target's path prefix or host, or nil. Elsewhere a prefix
+// proves nothing, since /anthropic is also a path at DeepSeek and others. Only a route found by
+// prefix has an Upstream.
 func (p *Policy) Builtin(t Target) *Route {
-	if r := p.byHost[p.catalog.ByHost(t.Host)]; r != nil {
-		return r
-	}
 	for _, r := range p.byPrefix {
-		if hasSegments(t.Path, r.Match.PathPrefix) {
+		if t.ByPrefix && hasSegments(t.Path, r.Match.PathPrefix) {
 			return r
 		}
 	}
-	return nil
+	return p.byHost[p.catalog.ByHost(t.Host)]
 }
 
-func (m *Match) holdsBeforeBody(t *Target) bool {
-	return (m.PathPrefix == "" || hasSegments(t.Path, m.PathPrefix)) &&
-		(m.Host == "" || provider.MatchHost(m.Host, t.Host)) &&
-		optional(m.Workload, t.Workload)
+func (p *Policy) holdsBeforeBody(r *Route, t *Target) bool {
+	m := &r.Match
+	return (m.PathPrefix == "" || hasSegments(t.Path, m.PathPrefix)) && optional(m.Workload, t.Workload) &&
+		(m.Host == "" || provider.MatchHost(m.Host, t.Host) || t.ByPrefix && p.leadsToHost(r, t))
+}
+
+// leadsToHost reports whether the target's prefix stands for the host that a route asks for.
+func (p *Policy) leadsToHost(r *Route, t *Target) bool {
+	leader := r
+	if r.Match.PathPrefix == "" || r.Upstream == nil {
+		leader = p.Builtin(*t)
+	}
+	return leader != nil && leader.Upstream != nil && provider.MatchHost(r.Match.Host, leader.Upstream.Host)
 }
 
 func optional(pattern, s string) bool { return pattern == "" || provider.Glob(pattern, s) }

@@ -214,7 +214,7 @@ routes:
   - {match: {workload: a}, upstream: "https://relay.internal/v2"}
 `)
 	assert.Equal(t, "relay", p.Routes[0].Provider)
-	assert.Equal(t, "relay.internal:8080", p.Match(Target{Path: "/relay/v1/messages"}).Upstream.Host)
+	assert.Equal(t, "relay.internal:8080", p.Match(Target{ByPrefix: true, Path: "/relay/v1/messages"}).Upstream.Host)
 	profile := p.Catalog().Lookup("relay", "anthropic", "big-1")
 	assert.NotEmpty(t, profile.Marker)
 	assert.Zero(t, profile.LongTTL)

@@ -4,6 +4,7 @@ package policy
 import (
 	"encoding/json"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/prefixmesh/prefixmesh/internal/provider"
@@ -94,4 +95,22 @@ type Request struct {
 type KeepAlive struct {
 	DailyBudget float64 // US dollars
 	MaxBytes    int64   // of request bodies held in memory
+}
+
+// A Source yields the policy in force: a Policy itself, or a Watcher.
+type Source interface {
+	Policy() *Policy
+	// LastError says why a newer version is not in force.
+	LastError() error
+}
+
+// Policy returns p, which makes a Policy a Source that never changes.
+func (p *Policy) Policy() *Policy { return p }
+
+// LastError returns nil.
+func (*Policy) LastError() error { return nil }
+
+// Edits reports whether any route asks for a change to what the model reads.
+func (p *Policy) Edits() bool {
+	return slices.ContainsFunc(p.Routes, func(r *Route) bool { return len(r.rules) > 0 })
 }

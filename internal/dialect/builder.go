@@ -33,7 +33,7 @@ func (b *builder) build(d *Dialect, section Section, v jsonspan.Value) *Element 
 	case section == System:
 		b.system(v)
 	case v.IsString():
-		b.Blocks, b.Identity = 1, messageIdentity(v)
+		b.Blocks, b.Identity, b.content = 1, messageIdentity(v), v.Span()
 	default:
 		d.message(b, v)
 	}
@@ -62,7 +62,7 @@ func (b *builder) tool(v jsonspan.Value) {
 		}
 	}
 	b.Essence = uint32(loose.Lo)
-	b.Label = uint32(toolName(v).Hash().Lo)
+	b.Name = uint32(toolName(v).Hash().Lo)
 	b.noteMarker(v)
 	if v.Get("defer_loading").IsTrue() {
 		b.Traits |= Unrendered | Deferred
@@ -91,7 +91,7 @@ func (b *builder) system(v jsonspan.Value) {
 	b.noteMarker(v)
 	text := first(v.Get("text"), v)
 	if v.IsString() {
-		b.Label, b.content = 1, v.Span()
+		b.Traits, b.content = Plain, v.Span()
 	}
 	// Anthropic strips the line only as a block of its own.
 	if line := text.Text(); bytes.HasPrefix(line, []byte("x-anthropic-billing-header:")) && !bytes.Contains(jsonspan.TrimEnd(line), []byte(`\n`)) {
@@ -117,7 +117,7 @@ func roleOf(message jsonspan.Value) Role {
 // an array. They report whether what they were given can take a marker.
 func (b *builder) blocks(content jsonspan.Value, plain, block func(jsonspan.Value) bool) {
 	if content.IsString() {
-		b.Label, b.content = 1, content.Span()
+		b.Traits, b.content = b.Traits|Plain, content.Span()
 		b.Blocks++
 		if plain(content) {
 			b.slot.Span = content.Span()
@@ -190,7 +190,20 @@ func (b *builder) prose(v jsonspan.Value) bool {
 	if b.Role == ByModel {
 		return b.text(shaping.AssistantText, v) != nil
 	}
-	return !isBlank(v)
+	text := jsonspan.TrimEnd(v.Text())
+	for _, opening := range summaryOpenings {
+		if b.Role == ByUser && bytes.HasPrefix(text, opening) {
+			b.Traits |= Compaction
+		}
+	}
+	return len(text) > 0
+}
+
+// How agents that compact their own history begin the summary.
+var summaryOpenings = [][]byte{
+	[]byte("This session is being continued from a previous conversation"),
+	[]byte("The conversation history before this point was compacted"),
+	[]byte("Another language model started to solve this problem"),
 }
 
 // thought reads reasoning. What is signed protects the texts before it too, since it vouches for them.

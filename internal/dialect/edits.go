@@ -104,6 +104,9 @@ func (r *Request) Drop(index int) jsonspan.Edit {
 	return jsonspan.Remove(r.Body, r.Items[index].Span())
 }
 
+// HasSystemSection reports whether a system prompt can lie outside the conversation.
+func (d *Dialect) HasSystemSection() bool { return d.Name != "chat" }
+
 // TakesSystemMessages reports whether the dialect can spell instructions inside the conversation.
 func (d *Dialect) TakesSystemMessages() bool { return d.systemRole != "" }
 

@@ -44,7 +44,7 @@ const (
 	Distinct
 	// Reasoned elements hold reasoning.
 	Reasoned
-	// Compaction elements stand for history that the provider summarised.
+	// Compaction elements stand for history that was summarised.
 	Compaction
 	// ResultOnly elements are a tool's result, with no room for what a user says.
 	ResultOnly
@@ -52,6 +52,8 @@ const (
 	MarkerOnly
 	// Deferred is a tool that the model sees only after a search.
 	Deferred
+	// Plain content is a string, not blocks.
+	Plain
 )
 
 // An Element is one tool, system block or message. It holds no text, and is shared, read-only, by
@@ -66,8 +68,8 @@ type Element struct {
 	// Essence ignores one more thing, to name a change: a tool's key order, the dates and ids of a
 	// system text, or the reasoning of a message.
 	Essence uint32
-	// Label is a tool's name. For any other element it tells a plain string from blocks.
-	Label  uint32
+	// Name fingerprints the name of a tool.
+	Name   uint32
 	Traits Traits
 	Role   Role
 	// Blocks is the number of positions that it takes in a marker's lookback.

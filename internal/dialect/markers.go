@@ -59,12 +59,14 @@ func (r *Request) Mark(edits []jsonspan.Edit, index int, kind provider.Marker, o
 	return append(edits, jsonspan.Append(r.Body, at, member))
 }
 
-// MarkerKind returns the kind of marker that a client of this dialect writes into the head.
-func (d *Dialect) MarkerKind() provider.Marker {
-	if d.Name == "converse" {
-		return provider.CachePoint
+// Spelled returns the kind and the JSON object of a marker of the item at index.
+func (r *Request) Spelled(index int, m Marker) (provider.Marker, string) {
+	raw := r.Items[index].Span().Of(r.Body)
+	kind := provider.CachePoint
+	if key, _, err := jsonspan.Key(raw, int(m.Member.Start)); err == nil {
+		kind = provider.Marker(jsonspan.Unquote(key.Of(raw)))
 	}
-	return provider.CacheControl
+	return kind, string(m.Object.Of(raw))
 }
 
 // RootMarker returns the marker that the request asks the provider to place, at its top level.

@@ -41,6 +41,7 @@ type Request struct {
 	root     jsonspan.Span
 	fields   []field
 	sections [sections]section
+	heads    [Catalog + 1]jsonspan.Hash
 	chain    []jsonspan.Hash
 	texts    []PlacedText
 }
@@ -79,6 +80,12 @@ func (r *Request) arrange() {
 	r.Head = r.Start(Messages)
 	for r.Head < len(r.Items) && r.Items[r.Head].Role >= BySystem {
 		r.Head++
+	}
+	clear(r.heads[:])
+	for _, it := range r.Items[:r.Head] {
+		if !it.Has(Unrendered | Attribution) {
+			r.heads[it.Role] = r.heads[it.Role].Then(it.Identity)
+		}
 	}
 	r.Prefill = len(r.Items)
 	for r.Prefill > r.Head && r.Items[r.Prefill-1].Role == ByModel {
@@ -132,14 +139,7 @@ func (r *Request) Chain(end int) jsonspan.Hash {
 }
 
 // HeadIdentity fingerprints the rendered items of the head that have one role: Catalog or BySystem.
-func (r *Request) HeadIdentity(role Role) (identity jsonspan.Hash) {
-	for _, it := range r.Items[:r.Head] {
-		if it.Role == role && !it.Has(Unrendered|Attribution) {
-			identity = identity.Then(it.Identity)
-		}
-	}
-	return identity
-}
+func (r *Request) HeadIdentity(role Role) jsonspan.Hash { return r.heads[role] }
 
 // Has reports whether the request gives a parameter, by its dotted path, a value other than null.
 func (r *Request) Has(path string) bool { return r.Param(path).Type != gjson.Null }
@@ -186,6 +186,11 @@ func (r *Request) MaxTokens() (budget int64, path string) {
 		}
 	}
 	return 0, path
+}
+
+// Continuable reports whether the provider keeps the request, so that a delta can follow it.
+func (r *Request) Continuable() bool {
+	return r.Has("thread") || r.Dialect.Name == "responses" && r.Param("store").Type != gjson.False
 }
 
 // Continues returns the id of the response or stored conversation that a delta follows.

@@ -28,15 +28,15 @@ func (t *PlacedText) CallDigest() Digest {
 	return t.call.Digest
 }
 
-// Texts returns the texts of the items from index from on, in order.
-func (r *Request) Texts(from int) []PlacedText {
+// Texts returns the texts of the conversation, in order.
+func (r *Request) Texts() []PlacedText {
 	lastSigned := len(r.Items) - 1
-	for lastSigned >= from && !r.Items[lastSigned].Has(Signed) {
+	for lastSigned >= r.Tail && !r.Items[lastSigned].Has(Signed) {
 		lastSigned--
 	}
 	r.texts = r.texts[:0]
 	finder := callFinder{r: r}
-	for i := from; i < len(r.Items); i++ {
+	for i := r.Head; i < len(r.Items); i++ {
 		it := r.Items[i]
 		for j := range it.Texts {
 			t := PlacedText{Text: &it.Texts[j], Item: int32(i)}

@@ -1,0 +1,134 @@
+package extproc
+
+import (
+	"errors"
+
+	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/prefixmesh/prefixmesh/internal/buffer"
+)
+
+// The stock codec copies a body twice on the way in and once on the way out, into memory that it
+// has just cleared. This one gathers it once into a pooled buffer, and sends one as it is. All
+// other fields are the generated code's.
+type codec struct{ encoding.CodecV2 }
+
+func newCodec() codec { return codec{encoding.GetCodecV2(protocodec.Name)} }
+
+// Field numbers of ProcessingRequest, HttpBody, ProcessingResponse and the way from there to a body.
+const (
+	requestBodyField  = 4
+	responseBodyField = 5
+	metadataField     = 8
+	attributesField   = 9
+
+	bodyField        = 1
+	endOfStreamField = 2
+
+	requestBodyReplyField = 3
+	commonResponseField   = 1
+	bodyMutationField     = 3
+)
+
+// incoming is a ProcessingRequest. A chunk of either body is left out of it, and is in chunk.
+type incoming struct {
+	extprocv3.ProcessingRequest
+	// bodyOf is requestBodyField or responseBodyField if the message is a chunk.
+	bodyOf      protowire.Number
+	chunk       []byte
+	endOfStream bool
+	// backing holds chunk.
+	backing mem.Buffer
+}
+
+func (m *incoming) free() {
+	if m.backing != nil {
+		m.backing.Free()
+	}
+	m.Request, m.ProtocolConfig, m.bodyOf, m.chunk, m.endOfStream, m.backing = nil, nil, 0, nil, false, nil
+}
+
+// encoded is a ProcessingResponse in wire form.
+type encoded struct{ parts mem.BufferSlice }
+
+func encode(response *extprocv3.ProcessingResponse) *encoded {
+	wire, _ := proto.Marshal(response) // its strings are valid UTF-8
+	return &encoded{mem.BufferSlice{mem.SliceBuffer(wire)}}
+}
+
+// withRequestBody adds a pooled body, which gRPC gives back once sent, to a reply to a request's
+// body. A message that occurs twice on the wire is merged.
+func (e *encoded) withRequestBody(body *[]byte) *encoded {
+	var prefix []byte
+	for _, field := range [...]protowire.Number{bodyField, bodyMutationField, commonResponseField, requestBodyReplyField} {
+		outer := protowire.AppendVarint(protowire.AppendTag(make([]byte, 0, 24), field, protowire.BytesType), uint64(len(prefix)+len(*body)))
+		prefix = append(outer, prefix...)
+	}
+	e.parts = append(e.parts, mem.SliceBuffer(prefix), mem.NewBuffer(body, pool{}))
+	return e
+}
+
+func (c codec) Marshal(v any) (mem.BufferSlice, error) {
+	if e, ok := v.(*encoded); ok {
+		return e.parts, nil
+	}
+	return c.CodecV2.Marshal(v)
+}
+
+var errMalformed = errors.New("malformed ProcessingRequest")
+
+func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
+	m, ok := v.(*incoming)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, v)
+	}
+	m.backing = data.MaterializeToBuffer(pool{})
+	return eachField(m.backing.ReadOnlyData(), func(number protowire.Number, field, value []byte) error {
+		switch number {
+		case metadataField, attributesField:
+			return nil
+		case requestBodyField, responseBodyField:
+			m.bodyOf = number
+			return eachField(value, func(number protowire.Number, _, value []byte) error {
+				if number == bodyField {
+					m.chunk = value
+				} else if number == endOfStreamField {
+					m.endOfStream = len(value) > 0 && value[0] != 0
+				}
+				return nil
+			})
+		}
+		return proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}.Unmarshal(field, &m.ProcessingRequest)
+	})
+}
+
+// eachField calls visit with each field of a message, whole and without its tag and length.
+func eachField(wire []byte, visit func(number protowire.Number, field, value []byte) error) error {
+	for len(wire) > 0 {
+		number, kind, size := protowire.ConsumeField(wire)
+		if size < 0 {
+			return errMalformed
+		}
+		_, _, tagSize := protowire.ConsumeTag(wire)
+		value := wire[tagSize:size]
+		if kind == protowire.BytesType {
+			value, _ = protowire.ConsumeBytes(value)
+		}
+		if err := visit(number, wire[:size], value); err != nil {
+			return err
+		}
+		wire = wire[size:]
+	}
+	return nil
+}
+
+// pool lends gRPC the buffers that the engine uses. Its own pool has no size between 32 KiB and 1 MiB.
+type pool struct{}
+
+func (pool) Get(length int) *[]byte { return buffer.Get(length) }
+func (pool) Put(b *[]byte)          { buffer.Put(b) }

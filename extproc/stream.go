@@ -1,0 +1,140 @@
+package extproc
+
+import (
+	"net/http"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	filterv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_proc/v3"
+	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
+	"google.golang.org/grpc"
+
+	"github.com/prefixmesh/prefixmesh/internal/buffer"
+	"github.com/prefixmesh/prefixmesh/internal/engine"
+)
+
+const (
+	none     = filterv3.ProcessingMode_NONE
+	streamed = filterv3.ProcessingMode_STREAMED
+	buffered = filterv3.ProcessingMode_BUFFERED
+	partial  = filterv3.ProcessingMode_BUFFERED_PARTIAL
+	duplex   = filterv3.ProcessingMode_FULL_DUPLEX_STREAMED
+)
+
+// modes says how Envoy sends each body.
+type modes struct {
+	request, response filterv3.ProcessingMode_BodySendMode
+	// stated is unset if Envoy is too old to say, and the modes are only assumed.
+	stated bool
+	// observing is set if Envoy does not wait for replies.
+	observing bool
+}
+
+var recommendedModes = modes{request: buffered, response: streamed}
+
+// stream is the state of one HTTP exchange.
+type stream struct {
+	grpc.ServerStream
+	engine   *engine.Engine
+	byPrefix bool
+	modes    modes
+	message  incoming
+	done     bool
+	err      error
+
+	// exchange is nil if Envoy answered the request itself before showing it to us.
+	exchange *engine.Exchange
+	upload
+	responding bool
+	filtering  bool
+}
+
+func (s *stream) handle() {
+	m := &s.message
+	if config := m.GetProtocolConfig(); config != nil {
+		s.modes = modes{request: config.GetRequestBodyMode(), response: config.GetResponseBodyMode(), stated: true}
+	}
+	if m.GetObservabilityMode() {
+		s.modes = modes{request: streamed, response: streamed, observing: true}
+	}
+	switch {
+	case m.bodyOf == responseBodyField:
+		s.responseBody(m.chunk, m.endOfStream)
+	case m.bodyOf == requestBodyField:
+		s.requestBody(m.chunk, m.endOfStream)
+	case m.GetRequestHeaders() != nil:
+		s.requestHeaders(m.GetRequestHeaders())
+	case m.GetResponseHeaders() != nil:
+		s.responseHeaders(m.GetResponseHeaders())
+	case m.GetRequestTrailers() != nil:
+		s.requestTrailers()
+	case m.GetResponseTrailers() != nil:
+		s.responseTrailers()
+	}
+}
+
+func (s *stream) send(reply *encoded) {
+	if s.modes.observing || s.err != nil {
+		return
+	}
+	if s.err = s.SendMsg(reply); s.err != nil {
+		s.done = true
+	}
+}
+
+// isDuplex reports whether Envoy keeps no copy of what it sends us, so that we must see both bodies through.
+func (s *stream) isDuplex() bool { return s.modes.request == duplex || s.modes.response == duplex }
+
+// canLeave reports whether Envoy can finish the exchange without us.
+func (s *stream) canLeave() bool { return s.responding && !s.isDuplex() && !s.filtering }
+
+// answer gives the client a reply of our own.
+func (s *stream) answer(reply *engine.Reply) {
+	response := immediateResponse(reply)
+	response.DynamicMetadata = metadataOf(s.exchange.Finish(""))
+	s.send(encode(response))
+	s.done = true
+}
+
+func (s *stream) end() {
+	s.message.free()
+	if s.exchange != nil {
+		failure := engine.Cancelled
+		if s.done || s.responding && (s.modes.response == none || !s.exchange.WantsResponse()) {
+			failure = ""
+		}
+		s.exchange.Finish(failure)
+	}
+	buffer.Put(s.held)
+}
+
+// headers is a header map as Envoy sends it, with names in lower case.
+type headers []*corev3.HeaderValue
+
+func valueOf(h *corev3.HeaderValue) string {
+	if len(h.GetRawValue()) > 0 {
+		return string(h.GetRawValue())
+	}
+	return h.GetValue()
+}
+
+func (hs headers) Get(name string) string {
+	for _, h := range hs {
+		if h.GetKey() == name {
+			return valueOf(h)
+		}
+	}
+	return ""
+}
+
+func (hs headers) Clone() http.Header {
+	header := http.Header{}
+	for _, h := range hs {
+		if key := h.GetKey(); !strings.HasPrefix(key, ":") && !strings.HasPrefix(key, "x-envoy-") {
+			header.Add(key, valueOf(h))
+		}
+	}
+	return header
+}
+
+func headersOf(message *extprocv3.HttpHeaders) headers { return message.GetHeaders().GetHeaders() }
