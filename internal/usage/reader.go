@@ -1,7 +1,6 @@
 package usage
 
 import (
-	"bytes"
 	"errors"
 	"strings"
 
@@ -73,7 +72,9 @@ func (r *Reader) survive() {
 func (r *Reader) frame(p []byte) {
 	if r.framer == nil {
 		// The first byte decides, since relays send streams as JSON and errors as streams.
-		p = bytes.TrimLeft(p, " \t\r\n\xef\xbb\xbf")
+		for len(p) > 0 && strings.IndexByte(" \t\r\n\uFEFF", p[0]) >= 0 { // by bytes, as a BOM may be split
+			p = p[1:]
+		}
 		if len(p) == 0 {
 			return
 		}
