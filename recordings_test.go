@@ -13,7 +13,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
+	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
 	"github.com/prefixmesh/prefixmesh/internal/recording"
 	"github.com/prefixmesh/prefixmesh/internal/simulator"
 )
@@ -67,18 +69,54 @@ func TestDefaultPolicyAddsOnlyHintsAndCostsNoMore(t *testing.T) {
 }
 
 func TestRecordedBreaksAreNamedAndNothingElseIs(t *testing.T) {
-	want := map[string][]string{}
+	want := map[string][]string{
+		"opencode-anthropic": {"17 system_changed system[0] system_edited", "21 system_changed system[0] volatile_text"},
+		"opencode-chat":      {"17 system_changed messages[0] system_edited", "21 system_changed messages[0] volatile_text"},
+		"pi-chat":            {"13 system_changed messages[0] system_edited", "17 system_changed messages[0] volatile_text"},
+		"gemini-cli":         {"20 history_changed contents[0] message_edited", "25 history_changed contents[0] message_edited"},
+		"qwen-anthropic": {
+			"16 system_changed system[0] system_edited", "20 history_changed messages[0] message_edited",
+			"22 history_changed messages[34] message_edited",
+		},
+	}
 	for name, provider := range recordingProviders {
 		t.Run(name, func(t *testing.T) {
-			var breaks, all []string
+			var breaks []string
 			for i, o := range newRig(t, provider).play(name, nil) {
-				all = append(all, fmt.Sprint(i, ":", o.Prefix[:4], "/", o.Cache))
 				if o.Changed() {
 					breaks = append(breaks, fmt.Sprint(i, " ", o.Prefix, " ", o.ChangedAt, " ", o.Change))
+					assert.Equal(t, "broken", o.Cache)
+					assert.Equal(t, "client", o.TaxOwner)
 				}
 			}
-			t.Log(strings.Join(all, " "), "\n", strings.Join(breaks, "\n"))
-			_ = want
+			assert.Equal(t, want[name], breaks)
+		})
+	}
+}
+
+func TestStabilisersCarryRecordingsOverResumes(t *testing.T) {
+	for name, resumes := range map[string][2]int{"opencode-anthropic": {17, 21}, "opencode-chat": {17, 21}, "pi-chat": {13, 17}} {
+		t.Run(name, func(t *testing.T) {
+			direct := newRig(t, recordingProviders[name], "mode: off")
+			direct.play(name, nil)
+			r := newRig(t, recordingProviders[name], "stabilize: {tools: hold, system: append}")
+			r.simulate(simulator.Config{BindAllModels: true})
+			r.judge.HeldHeads = true
+			r.play(name, func(i int, request recording.Request, o outcome) {
+				require.Equal(t, http.StatusOK, o.Status, "request %d: %s", i, o.Response)
+				require.False(t, o.Changed(), "request %d", i)
+				if i == resumes[0] || i == resumes[1] {
+					assert.Equal(t, []string{"extended", "hit"}, []string{o.Prefix, o.Cache}, "request %d", i)
+					r.restart()
+				}
+				system := gjson.GetBytes(request.Body, "[system.0.text,messages.0.content].0").Str
+				for line := range strings.Lines(system) {
+					quoted := jsonspan.Quote(strings.TrimSpace(line))
+					require.Contains(t, o.Upstream, quoted[1:len(quoted)-1], "request %d lost a line of its system prompt", i)
+				}
+			})
+			assert.Empty(t, r.judge.Breaks())
+			t.Logf("simulated: %.3f of the direct cost", r.sim.Bill().Dollars/direct.sim.Bill().Dollars)
 		})
 	}
 }

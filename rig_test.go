@@ -223,7 +223,8 @@ type flakyStore struct {
 	*faults
 	dead   atomic.Bool
 	shared bool
-	trips  atomic.Int64
+	// reads and writes count round trips.
+	reads, writes atomic.Int64
 }
 
 type faults struct {
@@ -245,7 +246,7 @@ func (s *flakyStore) connect() *flakyStore {
 func (s *flakyStore) Shared() bool { return s.shared }
 
 func (s *flakyStore) Get(ctx context.Context, keys []guard.Key) ([][]byte, error) {
-	if s.trips.Add(1); s.down.Load() || s.dead.Load() {
+	if s.reads.Add(1); s.down.Load() || s.dead.Load() {
 		return nil, errStoreDown
 	}
 	keys = append([]guard.Key(nil), keys...)
@@ -265,9 +266,18 @@ func (s *flakyStore) Apply(ctx context.Context, writes []guard.Write) ([][]byte,
 		s.written.Store(writes[i].Key, writes[i].Value)
 	}
 	held, err := s.Store.Apply(ctx, writes)
+	s.writes.Add(1)
 	if s.loseAnswers.Load() {
 		s.down.Store(true)
 		return nil, errStoreDown
 	}
 	return held, err
+}
+
+// rewritten returns a request with an edited body.
+func rewritten(request *http.Request, edit func(string) string) *http.Request {
+	body, _ := io.ReadAll(request.Body)
+	edited, out := edit(string(body)), *request
+	out.Body, out.ContentLength = io.NopCloser(strings.NewReader(edited)), int64(len(edited))
+	return &out
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -61,6 +62,13 @@ func httpOp(p *params) step {
 	if e.keyEnv != "" && e.keyFile != "" {
 		p.fail("api_key_file", "give api_key_env or api_key_file, not both")
 	}
+	// Otherwise editing a policy would be a way to send any of the pod's secrets to any host.
+	if !p.trusted && e.keyEnv != "" && !strings.HasPrefix(e.keyEnv, secretPrefix) {
+		p.fail("api_key_env", "without --allow-exec, the variable's name must begin with %s", secretPrefix)
+	}
+	if !p.trusted && e.keyFile != "" && filepath.Base(filepath.Dir(e.keyFile)) != secretFolder {
+		p.fail("api_key_file", "without --allow-exec, the file must be in a folder named %s", secretFolder)
+	}
 	if e.keyHeader != "" && !httpguts.ValidHeaderFieldName(e.keyHeader) {
 		p.fail("api_key_header", "api_key_header is not a header name")
 	}
@@ -68,6 +76,12 @@ func httpOp(p *params) step {
 	e.url, e.template = target.String(), readTemplate(p, strings.HasSuffix(target.Path, chatPath))
 	return external(p, e.call)
 }
+
+// How an operator sets a secret aside for ops.
+const (
+	secretPrefix = "PREFIXMESH_SECRET_"
+	secretFolder = "prefixmesh-secrets"
+)
 
 func readURL(p *params) *url.URL {
 	key, raw, base := "url", p.text("url", ""), p.text("base_url", "")

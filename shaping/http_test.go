@@ -77,3 +77,15 @@ func TestHTTPFailures(t *testing.T) {
 		assert.Equal(t, failed("http", reason, "in"), apply(t, "{op: http, url: "+url+path+"}", "in"), path)
 	}
 }
+
+func TestHTTPReadsOnlySecretsSetAsideForIt(t *testing.T) {
+	for key, allowed := range map[string]bool{
+		"api_key_env: PREFIXMESH_SECRET_KEY":              true,
+		"api_key_file: /etc/prefixmesh-secrets/key":       true,
+		"api_key_env: ANTHROPIC_API_KEY":                  false,
+		"api_key_file: /etc/prefixmesh-secrets/../shadow": false,
+	} {
+		_, err := parse(t, Reasoning, "[{op: http, url: 'http://127.0.0.1:1', "+key+"}]", Options{})
+		assert.Equal(t, allowed, err == nil, "%s: %v", key, err)
+	}
+}

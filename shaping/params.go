@@ -29,6 +29,8 @@ type params struct {
 	properties schema
 	required   []string
 	err        error
+	// trusted is set if whoever edits the rule may run programs, and so read any secret.
+	trusted bool
 }
 
 func newParams(owner string, node *yaml.Node) *params {

@@ -121,6 +121,7 @@ func parseOp(node *yaml.Node, opts Options) (step, error) {
 	if name == "exec" && !opts.AllowExec {
 		return step{}, p.errorAt("op", "this op runs a program, which needs --allow-exec")
 	}
+	p.trusted = opts.AllowExec
 	s := ops[name](p)
 	s.name = name
 	return s, p.finish()

@@ -112,7 +112,11 @@ func (d *Dialect) TakesSystemMessages() bool { return d.systemRole != "" }
 
 // SystemMessage returns a message of instructions.
 func (d *Dialect) SystemMessage(text string) string {
-	return `{"role":"` + d.systemRole + `","content":` + jsonspan.Quote(text) + `}`
+	content := jsonspan.Quote(text)
+	if !d.keepStrings {
+		content = d.textBlocks + content + "}]" // so that it keeps its shape when a marker passes over it
+	}
+	return `{"role":"` + d.systemRole + `","content":` + content + `}`
 }
 
 // AddAfter adds the edits that put a message after the item at index.

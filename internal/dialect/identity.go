@@ -97,7 +97,9 @@ func steadyHash(raw []byte, markers []Marker) uint32 {
 		}
 		word := raw[start : i+1]
 		isHex := class&notHex == 0 && len(word) >= 4
-		isCalendar := word[0] < 'a' && len(word) <= 9 && calendarWords[string(word)]
+		// Short names of days and months, in any language, stand just before a number.
+		isCalendar := word[0] < 'a' && len(word) <= 9 &&
+			(calendarWords[string(word)] || len(word) == 3 && bytes.ContainsAny(raw[i:min(i+7, len(raw))], "0123456789"))
 		if class&digit == 0 && !isHex && !isCalendar {
 			hash = hash*31 + xxh3.Hash(word)
 		}

@@ -124,6 +124,9 @@ func (x *Exchange) noteCaching() {
 	}
 	x.finding.Trace.Update(func(o *lineage.Outcome) {
 		o.Choice, o.TTL, o.HeadMarked = choice, ttl, x.plan.Head != planner.Unmarked
+		if x.survey.Stated == dialect.LongTTL {
+			o.Choice = planner.Short // the client chooses anew with each request, and we must not carry its choice on
+		}
 	})
 	r := &x.record
 	r.Hints = x.placed.Names(x.profile.Marker)

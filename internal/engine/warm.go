@@ -74,8 +74,9 @@ func (x *Exchange) keepWarm() {
 	}
 	price, _ := x.profile.InputPrice(outcome.Prompt)
 	read.Estimate = price * (float64(outcome.Cached)*x.profile.Rates.Read + float64(outcome.Prompt-outcome.Cached))
+	choice := max(outcome.Choice, x.plan.Choice)
 	read.Due = func(reads int) (time.Time, bool) {
-		after, worth := warmed.engine.planner.KeepAlive(warmed.turn, outcome.Choice, reads)
+		after, worth := warmed.engine.planner.KeepAlive(warmed.turn, choice, reads)
 		return warmed.turn.Now.Add(after), worth
 	}
 	upstream := *x.route.Upstream

@@ -203,9 +203,7 @@ func (m *marking) markBefore(end int, choice planner.Choice) {
 		if len(it.Markers) > 0 && !it.Has(dialect.Deferred) || slices.Contains(m.marked, i) || it.Role == dialect.Catalog && !profile.MarkTools {
 			return
 		}
-		// A string that other requests leave as it is must stay one.
-		keepsShape := !profile.Promote || !doc.IsPlain(i) || m.Survey.Count == 0 && (m.Plan.Choice != planner.Unmarked || i < doc.Head)
-		if i >= doc.Prefill || !doc.CanMark(i) || !keepsShape || profile.Marker == provider.Breakpoint && it.Role == dialect.ByModel {
+		if i >= doc.Prefill || !doc.CanMark(i) || doc.IsPlain(i) && !m.mayWrap(i) {
 			continue
 		}
 		// Even dense text has more than two bytes to a token.
@@ -214,6 +212,16 @@ func (m *marking) markBefore(end int, choice planner.Choice) {
 		}
 		return
 	}
+}
+
+// mayWrap reports whether a string can become a block in this request. It must not where the next
+// request would leave it a string and the provider may notice.
+func (m *marking) mayWrap(index int) bool {
+	inHead := index < m.doc.Head
+	if m.Profile.Promote {
+		return m.Survey.Count == 0 && (m.Plan.Choice != planner.Unmarked || inHead)
+	}
+	return inHead || m.doc.Items[index].Role != dialect.BySystem // some models notice in a system message
 }
 
 func (m *marking) mark(index int, choice planner.Choice) {

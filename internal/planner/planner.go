@@ -174,6 +174,8 @@ func (t *Turn) normalize() {
 	}
 	if t.Turn = max(t.Turn, 1); t.Reused > 0 {
 		t.Turn = max(t.Turn, 2)
+	} else if t.Previous == Unmarked {
+		t.Turn = 1 // nothing was cached before, as when a conversation has just outgrown the minimum
 	}
 	t.Idle = max(t.Idle, 0)
 }

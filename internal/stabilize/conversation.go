@@ -61,10 +61,11 @@ type Conversation struct {
 	// ends are where earlier requests of the conversation may have ended, the latest first.
 	ends []int
 
-	found    bool
-	foundOwn bool // by a checkpoint of these very messages, whatever the head
-	inherit  string
-	state    state
+	found bool
+	// One of these is set if what was found is a checkpoint of these very messages.
+	ownExact, ownLoose bool
+	inherit            string
+	state              state
 	// stuck is set if a change goes through only because the store cannot be used.
 	stuck    bool
 	absorbed bool
@@ -116,21 +117,33 @@ func (c *Conversation) Resume(ctx context.Context) {
 		c.found, c.state = true, decode(c.inherit)
 		return
 	}
-	for _, end := range c.ends {
-		checkpoint, exact := c.session.Note(ctx, c.exactID(end))
-		loose, similar := c.session.Note(ctx, c.looseID(end))
+	if doc.Tail > doc.Head {
+		_, exact := c.session.Note(ctx, c.exactID(doc.Tail))
+		_, similar := c.session.Note(ctx, c.looseID(doc.Tail))
 		// Many conversations open with the same words. Only a model's turn makes messages one's own.
-		if end == doc.Tail && (exact || similar && doc.TurnBefore(end) >= 0) {
+		if exact || similar && doc.TurnBefore(doc.Tail) >= 0 {
 			c.session.TailIsNew()
 		}
-		if !exact && len(loose) >= headSize && !doc.Opening() {
-			checkpoint, exact = loose[headSize:], true
+	}
+	// Within a turn, a checkpoint with this very head beats one that may be another conversation's.
+	turn := 0
+	for turn < len(c.ends) && c.ends[turn] >= doc.Tail {
+		turn++
+	}
+	for _, ends := range [][]int{c.ends[:turn], c.ends[turn:]} {
+		for _, end := range ends {
+			if checkpoint, ok := c.session.Note(ctx, c.exactID(end)); ok {
+				c.found, c.ownExact, c.inherit = true, end == doc.Prefill, checkpoint
+				return
+			}
 		}
-		if exact && !c.found {
-			c.found, c.foundOwn, c.inherit = true, end == doc.Prefill, checkpoint
+		for _, end := range ends {
+			if loose, _ := c.session.Note(ctx, c.looseID(end)); len(loose) >= headSize && !doc.Opening() {
+				c.found, c.ownLoose, c.inherit = true, end == doc.Prefill, loose[headSize:]
+				return
+			}
 		}
 	}
-	c.state = decode(c.inherit)
 }
 
 // Lost reports whether the conversation may have a held head that cannot be sent now.
@@ -155,7 +168,7 @@ func (c *Conversation) Decide(ctx context.Context, route *policy.Route, profile 
 	}
 
 	end, checkpoint := c.doc.Prefill, c.state.encode()
-	how := guard.NoteWrite{Overwrite: c.foundOwn, Claim: checkpoint != c.inherit}
+	how := guard.NoteWrite{Overwrite: c.ownExact, Claim: checkpoint != c.inherit}
 	if checkpoint == "" {
 		how.TTL = bareCheckpointTTL
 	}
@@ -166,7 +179,7 @@ func (c *Conversation) Decide(ctx context.Context, route *policy.Route, profile 
 	head := c.head.Bytes()
 	loose := string(head[:]) + checkpoint
 	if other, ok := c.session.Note(ctx, c.looseID(end)); ok {
-		if how.Overwrite = true; other == "" || other[:headSize] != loose[:headSize] && (!c.foundOwn || c.doc.Opening()) {
+		if how.Overwrite = true; other == "" || other[:headSize] != loose[:headSize] && !c.ownLoose {
 			loose = ""
 		}
 	}
