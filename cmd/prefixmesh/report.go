@@ -32,7 +32,7 @@ With none, it asks ` + localAdmin + `.`,
 			if err != nil {
 				return err
 			}
-			if query.Target = target; cmd.Flags().Changed("target") && !(target > 0 && target <= 1) {
+			if query.Target = target; cmd.Flags().Changed("target") && !isRatio(target) {
 				return fmt.Errorf("target: %v is not a ratio above 0 and at most 1, such as 0.95", target)
 			}
 			if asJSON {
@@ -61,3 +61,5 @@ With none, it asks ` + localAdmin + `.`,
 	flags.Float64Var(&target, "target", 0, "hit ratio to report against (default: the policy's)")
 	return cmd
 }
+
+func isRatio(f float64) bool { return f > 0 && f <= 1 }

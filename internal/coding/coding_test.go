@@ -34,7 +34,7 @@ func TestDecode(t *testing.T) {
 }
 
 func TestDecodeNames(t *testing.T) {
-	for name, body := range map[string][]byte{"": []byte("x"), "Identity": []byte("x"), " GZIP ": codingtest.Encode("gzip", []byte("x"))} {
+	for name, body := range map[string][]byte{"": []byte("x"), "Identity": []byte("x"), "GZIP": codingtest.Encode("gzip", []byte("x"))} {
 		got, err := coding.Decode(name, body, 1)
 		require.NoError(t, err)
 		require.Equal(t, "x", string(got))

@@ -110,9 +110,9 @@ func (c *collector) lose(problem string) {
 }
 
 func (c *collector) finishReason(v gjson.Result) {
-	reasons := c.result.FinishReasons
-	if isIdentifier(v.Str, 48) && len(reasons) < maxFinishReasons && !slices.Contains(reasons, v.Str) {
-		c.result.FinishReasons = append(reasons, strings.Clone(v.Str))
+	r := &c.result
+	if isIdentifier(v.Str, 48) && len(r.FinishReasons) < maxFinishReasons && !slices.Contains(r.FinishReasons, v.Str) {
+		r.FinishReasons = append(r.FinishReasons, strings.Clone(v.Str))
 	}
 }
 

@@ -19,7 +19,7 @@ processors:
   batch: {}
 
 exporters:
-  otlphttp:
+  otlp_http:
     endpoint: ${env:TRACES_ENDPOINT}
   prometheus:
     endpoint: ${env:POD_IP}:8889
@@ -30,7 +30,7 @@ service:
     traces:
       receivers: [otlp]
       processors: [memory_limiter, batch]
-      exporters: [otlphttp]
+      exporters: [otlp_http]
     metrics:
       receivers: [otlp]
       processors: [memory_limiter, batch]

@@ -17,7 +17,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: collector
-          image: otel/opentelemetry-collector:0.135.0
+          image: otel/opentelemetry-collector:0.165.0
           args: [--config=/etc/collector/config.yaml]
           env:
             - name: POD_IP

@@ -65,7 +65,7 @@ func (b *builder) build() *Report {
 		idle.Label, idle.HitRatio = idleGaps[gap].label, ratio(idle.Hit, idle.Measured)
 		r.Idle = append(r.Idle, idle)
 	}
-	r.Recent, r.Compactions = b.details.recent.newestFirst(), b.details.compactions.newestFirst()
+	r.Recent, r.Compactions = b.details.recent.newest(shownRecent), b.details.compactions.newest(shownRecent)
 	r.Conversations = []Conversation{}
 	for _, c := range b.details.ranked()[:min(len(b.details.conversations), shownConversations)] {
 		r.Conversations = append(r.Conversations, *c)
@@ -74,7 +74,7 @@ func (b *builder) build() *Report {
 }
 
 func newGroup(name string, t Totals, target float64) Group {
-	g := Group{Name: name, Totals: t, HitRatio: ratio(t.Hit, t.Measured), ReasoningShare: ratio(t.Reasoning, t.Output), Verdict: "unknown"}
+	g := Group{Name: name, Totals: t, HitRatio: ratio(t.Hit, t.Measured), ReasoningShare: ratio(t.Reasoning, t.SplitOutput), Verdict: "unknown"}
 	switch {
 	case g.HitRatio == nil:
 	case *g.HitRatio < target:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sort"
 	"time"
 	"unique"
 
@@ -11,7 +12,8 @@ import (
 )
 
 const (
-	maxRecent          = 50
+	maxRecent          = 200
+	shownRecent        = 50
 	maxSteps           = 200
 	maxConversations   = 256 // followed at once
 	shownConversations = 40
@@ -79,13 +81,7 @@ func (d *details) follow(part *Conversation, steps ...Step) {
 	c.Tax += part.Tax
 	c.TaxTokens += part.TaxTokens
 	for _, step := range steps {
-		at := len(c.Steps)
-		for at > 0 && c.Steps[at-1].Time.After(step.Time) {
-			at--
-		}
-		if c.Steps = slices.Insert(c.Steps, at, step); len(c.Steps) > maxSteps {
-			c.Steps = c.Steps[1:]
-		}
+		c.Steps = keepNewest(c.Steps, step, maxSteps)
 	}
 }
 
@@ -121,7 +117,7 @@ func (d *details) forgetHalf() {
 // add takes what falls in the query's range from the details of another source.
 func (d *details) add(q Query, recent, compactions []Request, conversations []Conversation) {
 	for to, from := range map[*latest][]Request{&d.recent: recent, &d.compactions: compactions} {
-		for _, r := range from {
+		for _, r := range slices.Backward(from) {
 			if q.covers(r.Time) {
 				to.add(&r)
 			}
@@ -143,23 +139,33 @@ func (d *details) add(q Query, recent, compactions []Request, conversations []Co
 	}
 }
 
-// latest keeps the newest requests, in whatever order they come.
-type latest struct{ requests []Request }
+// latest keeps the newest requests, oldest first, in whatever order they come.
+type latest struct{ requests []*Request }
 
-func (l *latest) add(r *Request) {
-	if l.requests = append(l.requests, *r); len(l.requests) >= 4*maxRecent {
-		l.trim()
+func (l *latest) add(r *Request) { l.requests = keepNewest(l.requests, r, maxRecent) }
+
+// newest returns up to n requests, newest first.
+func (l *latest) newest(n int) []Request {
+	list := []Request{}
+	for _, r := range slices.Backward(l.requests[max(len(l.requests)-n, 0):]) {
+		list = append(list, *r)
 	}
-}
-
-func (l *latest) trim() {
-	slices.SortStableFunc(l.requests, func(a, b Request) int { return a.Time.Compare(b.Time) })
-	l.requests = slices.Delete(l.requests, 0, max(len(l.requests)-maxRecent, 0))
-}
-
-func (l *latest) newestFirst() []Request {
-	l.trim()
-	list := append([]Request{}, l.requests...)
-	slices.Reverse(list)
 	return list
+}
+
+func (s Step) began() time.Time { return s.Time }
+
+// keepNewest inserts item into a list that is in order of time, and drops the oldest past limit.
+func keepNewest[T interface{ began() time.Time }](list []T, item T, limit int) []T {
+	at, began := len(list), item.began()
+	if at > 0 && list[at-1].began().After(began) {
+		at = sort.Search(at, func(i int) bool { return list[i].began().After(began) })
+	}
+	if len(list) < limit {
+		return slices.Insert(list, at, item)
+	}
+	if at == 0 {
+		return list
+	}
+	return slices.Insert(list[1:], at-1, item)
 }

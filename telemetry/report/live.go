@@ -132,7 +132,7 @@ func (l *Live) copyTo(b *builder, rules []telemetry.Rule) {
 			conversations = append(conversations, *c)
 		}
 	}
-	b.details.add(b.query, l.details.recent.requests, l.details.compactions.requests, conversations)
+	b.details.add(b.query, l.details.recent.newest(maxRecent), l.details.compactions.newest(maxRecent), conversations)
 }
 
 // ServeHTTP answers with a report. Its parameters are by, since, until and format, which is json by default.

@@ -51,6 +51,8 @@ type Totals struct {
 	CacheWrite int64 `json:"cache_write_tokens"`
 	Output     int64 `json:"output_tokens"`
 	Reasoning  int64 `json:"reasoning_tokens"`
+	// SplitOutput is the output of the requests that said how much of it was reasoning.
+	SplitOutput int64 `json:"split_output_tokens"`
 	Hits
 
 	Cost      float64 `json:"cost_usd"`

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -67,6 +68,12 @@ func TestTheTargetIsNeverMetWhileUsageIsUnknown(t *testing.T) {
 	require.Equal(t, "unknown", verdict(0.9))
 }
 
+func TestUnknownIsNotShownAsZero(t *testing.T) {
+	require.Regexp(t, `reviewer +1( +unknown){8}\n`, written(t, live(sample.Unknown()).Report(report.Query{}), report.Table))
+	unsplit := hit(func(r *record) { r.Tokens.Reasoning = -1 })
+	require.Equal(t, 0.2, *live(unsplit, sample.Hit()).Report(report.Query{}).Total.ReasoningShare)
+}
+
 func TestCausesAreRankedByTax(t *testing.T) {
 	r := live(sample.Team("a", "b", "c", "d")...).Report(report.Query{})
 	require.Equal(t, []string{"volatile_text", "tools_reordered", "expired", "compaction"}, kinds(r.Causes))
@@ -115,7 +122,7 @@ func TestFindings(t *testing.T) {
 		"provider_dropped_reasoning": func(r *record) { r.DroppedReasoning = "prefix_mismatch" },
 	} {
 		r := live(hit(change)).Report(report.Query{})
-		found := append(r.Causes, r.Leaks...)
+		found := slices.Concat(r.Causes, r.Leaks)
 		require.Equal(t, want, strings.Join(kinds(found), " "))
 		for _, f := range found {
 			require.NotEmpty(t, f.Fix, want)

@@ -141,7 +141,7 @@ func (p *page) groups(r *Report) {
 	var rows [][]string
 	for _, g := range shown {
 		rows = append(rows, []string{
-			g.Name, number(g.Requests), percent(g.HitRatio), g.Verdict, number(g.Input), number(g.Output), percent(g.ReasoningShare),
+			g.Name, number(g.Requests), percent(g.HitRatio), g.Verdict, g.tokens(g.Input), g.tokens(g.Output), percent(g.ReasoningShare),
 			dollars(g.ifPriced(g.Cost)), dollars(g.ifPriced(g.Tax)), dollars(g.ifPriced(g.Saving)),
 		})
 	}
@@ -197,6 +197,14 @@ func (p *page) recent(requests []Request) {
 		p.heading("Recent requests")
 		p.table("TIME\tWORKLOAD\tMODEL\tSTATUS\tINPUT\tREAD\tCOST\tCACHE\tPREFIX", rows)
 	}
+}
+
+// tokens keeps a sum of nothing but unknown counts from reading as zero.
+func (t *Totals) tokens(sum int64) string {
+	if sum == 0 && t.UnknownUsage > 0 {
+		return "unknown"
+	}
+	return number(sum)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.DateTime) }

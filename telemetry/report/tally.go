@@ -51,6 +51,7 @@ func (t *Totals) add(o *Totals) {
 	t.CacheWrite += o.CacheWrite
 	t.Output += o.Output
 	t.Reasoning += o.Reasoning
+	t.SplitOutput += o.SplitOutput
 	t.Measured += o.Measured
 	t.Hit += o.Hit
 	t.Cost += o.Cost
@@ -70,6 +71,9 @@ func totalsOf(r *telemetry.Record) Totals {
 	n := r.Tokens
 	t.Input, t.CacheRead, t.CacheWrite = n.Input.OrZero(), n.CacheRead.OrZero(), n.CacheWrite.OrZero()
 	t.Output, t.Reasoning, t.TaxTokens = n.Output.OrZero(), n.Reasoning.OrZero(), r.TaxTokens
+	if n.Reasoning.Known() {
+		t.SplitOutput = max(t.Output, t.Reasoning)
+	}
 	if r.TaxTokens > 0 {
 		t.Breaks = 1
 	}

@@ -9,6 +9,7 @@ let drawn = ""; // the text of the report on the page
 let latestRequest = 0;
 
 const priced = (totals, key) => dollars(totals.priced ? totals[key] : null);
+const tokenSum = (totals, key) => (totals[key] === 0 && totals.unknown_usage ? "unknown" : short(totals[key]));
 const verdicts = { met: "target met", missed: "below target", unknown: "unproven" };
 const verdict = (group) => tag(group.target, verdicts[group.target]);
 
@@ -32,7 +33,7 @@ function finding(f, maxTax) {
   const line = [f.workload && name(f.workload), where && h("code", "", printable(where)), ...facts].filter(Boolean);
   return h("li", "",
     h("b", "", f.title),
-    h("b", "number", f.tax_usd && dollars(f.tax_usd)),
+    h("b", "number", f.tax_usd && `${dollars(f.tax_usd)} tax`),
     maxTax && meter("tax", f.tax_usd / maxTax),
     h("p", "note", ...line.flatMap((part, i) => [i && " · ", part])),
     h("p", "", ...fix));
@@ -56,8 +57,8 @@ const groups = (report) => table(report.groups, [
   ["Against target", (g) => meter("read", g.hit_ratio, report.target_hit_ratio)],
   ["Verdict", verdict],
   ["Requests", (g) => number(g.requests), "number"],
-  ["Input", (g) => short(g.input_tokens), "number"],
-  ["Output", (g) => short(g.output_tokens), "number"],
+  ["Input", (g) => tokenSum(g, "input_tokens"), "number"],
+  ["Output", (g) => tokenSum(g, "output_tokens"), "number"],
   ["Thinking", (g) => percent(g.reasoning_share), "number"],
   ["Spend", (g) => priced(g, "cost_usd"), "number"],
   ["Break tax", (g) => priced(g, "tax_usd"), "number"],
@@ -107,7 +108,7 @@ function draw(report) {
     !instance.store_healthy && "The store is not answering. Nothing new is shaped until it is back.",
   ]));
   $("tiles").replaceChildren(...tiles(report));
-  showFindings("causes", report.causes, 4, report.causes[0]?.tax_usd);
+  showFindings("causes", report.causes, 5, report.causes[0]?.tax_usd);
   showFindings("leaks", report.leaks, 6);
   $("groups-title").textContent = `By ${report.by}`;
   $("groups").replaceChildren(groups(report));

@@ -57,7 +57,7 @@ function draw() {
     column.addEventListener("pointerenter", () => select(i));
     return column;
   });
-  chart.append(...columns);
+  chart.prepend(...columns);
   $("timeline").replaceChildren(chart);
   select(selected);
 }
@@ -73,7 +73,8 @@ function select(index) {
   $("step").replaceChildren(
     h("b", "", `Turn ${step.turn || selected + 1} · ${when(step.time)}`),
     h("span", "", `Input ${number(step.input_tokens)}: ${split.join(", ")}`),
-    b ? h("span", "broken", `${b.title}${b.changed_at ? ` at ${b.changed_at}` : ""}: ${cost}`) : h("span", "note", `Prefix ${step.prefix || "unknown"}, cache ${step.cache || "unknown"}`),
+    h("span", "note", `Prefix: ${step.prefix || "unknown"}${b?.changed_at ? ` at ${b.changed_at}` : ""}. Cache: ${step.cache || "unknown"}.`.replaceAll("_changed", " changed")),
+    b ? h("span", "broken", `${b.title}: ${cost}`) : "",
   );
 }
 
