@@ -58,7 +58,7 @@ success, 1 on failure and 2 for a mistake on the command line.`,
 			return err
 		},
 	}
-	root.AddCommand(newServeCommand(), newCheckCommand(), newReportCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newDemoCommand(), newCheckCommand(), newReportCommand(), newReplayCommand(), newProbeCommand(), newVersionCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
