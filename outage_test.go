@@ -81,6 +81,17 @@ func TestWriteWhoseAnswerWasLostLeavesNoUnsentForm(t *testing.T) {
 	assert.True(t, b.untilServed(request(loop("a", "b"))).whole("a"))
 }
 
+func TestTailThatAnotherReplicaMayHaveShapedWaitsForTheStore(t *testing.T) {
+	a := newRig(t, "anthropic", cutResults).share().acceptAll()
+	b := a.replica()
+	a.post(messagesPath, request(loop()))
+	require.False(t, b.post(messagesPath, request(loop("a"))).whole("a"))
+	a.store.down.Store(true)
+	assert.Equal(t, http.StatusServiceUnavailable, a.post(messagesPath, request(loop("a"))).Status)
+	a.store.down.Store(false)
+	assert.False(t, a.untilServed(request(loop("a"))).whole("a"))
+}
+
 func TestEmptiedStoreIsRestoredFromMemory(t *testing.T) {
 	a := newRig(t, "anthropic", cutResults).share().acceptAll()
 	b := a.replica()
@@ -97,12 +108,7 @@ func TestReplicasShareLineageInTwoRoundTrips(t *testing.T) {
 	b := a.replica()
 	a.post(messagesPath, request(loop("a")))
 	a.restart()
-	b.upstream = roundTripper(func(r *http.Request) (*http.Response, error) {
-		// The write for lineage is made in the background, and may have happened by now.
-		assert.LessOrEqual(t, b.store.reads.Load(), int64(2), "one for the salt at the start, one for the request")
-		assert.LessOrEqual(t, b.store.writes.Load(), int64(2))
-		return a.upstream.RoundTrip(r)
-	})
 	o := b.post(messagesPath, request(loop("a", "b")))
+	assert.EqualValues(t, 2, b.store.awaited.Load())
 	assert.Equal(t, []any{"extended", 2, 1}, []any{o.Prefix, o.Turn, o.Shaped})
 }

@@ -146,7 +146,7 @@ func (r *rig) forward(request *http.Request) (*http.Response, error) {
 // RoundTrip sends a request through the mesh, and shows the judge what arrived.
 func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
 	sent, _ := io.ReadAll(request.Body)
-	out := *request
+	out := *request.WithContext(context.WithValue(request.Context(), inRequest{}, true))
 	out.Body = io.NopCloser(bytes.NewReader(sent))
 	return r.engine.Transport(roundTripper(func(next *http.Request) (*http.Response, error) {
 		received, _ := io.ReadAll(next.Body)
@@ -223,8 +223,8 @@ type flakyStore struct {
 	*faults
 	dead   atomic.Bool
 	shared bool
-	// reads and writes count round trips.
-	reads, writes atomic.Int64
+	// awaited counts the round trips that a request waited for.
+	awaited, writes atomic.Int64
 }
 
 type faults struct {
@@ -243,10 +243,18 @@ func (s *flakyStore) connect() *flakyStore {
 	return &flakyStore{Store: s.Store, faults: s.faults, shared: s.shared}
 }
 
+type inRequest struct{}
+
+func (s *flakyStore) count(ctx context.Context) {
+	if ctx.Value(inRequest{}) != nil {
+		s.awaited.Add(1)
+	}
+}
+
 func (s *flakyStore) Shared() bool { return s.shared }
 
 func (s *flakyStore) Get(ctx context.Context, keys []guard.Key) ([][]byte, error) {
-	if s.reads.Add(1); s.down.Load() || s.dead.Load() {
+	if s.count(ctx); s.down.Load() || s.dead.Load() {
 		return nil, errStoreDown
 	}
 	keys = append([]guard.Key(nil), keys...)
@@ -257,7 +265,7 @@ func (s *flakyStore) Get(ctx context.Context, keys []guard.Key) ([][]byte, error
 }
 
 func (s *flakyStore) Apply(ctx context.Context, writes []guard.Write) ([][]byte, error) {
-	if s.down.Load() || s.dead.Load() {
+	if s.count(ctx); s.down.Load() || s.dead.Load() {
 		return nil, errStoreDown
 	}
 	writes = append([]guard.Write(nil), writes...)

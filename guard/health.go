@@ -25,6 +25,9 @@ const (
 	// For this long after the store was emptied, a missing form may still be restored by a replica.
 	restoreTime = time.Minute
 
+	// A replica takes itself to be alone after this many heartbeats with no sign of another.
+	companyBeats = 10
+
 	closedRunTTL  = 7 * 24 * time.Hour
 	watchedScopes = 256
 )
@@ -36,6 +39,9 @@ type health struct {
 	readsDown, writesDown atomic.Bool
 	failures, emptied     atomic.Int64
 	slowUntil             atomic.Int64 // Unix nanoseconds
+	// name tells this replica from others, and company is positive while there are any.
+	name    []byte
+	company atomic.Int32
 
 	saltMu sync.Mutex
 
@@ -107,23 +113,30 @@ func (l *Ledger) loadSalt(ctx context.Context, stale *keyring) error {
 	return nil
 }
 
-// read gets records in one round trip, in which it also checks that a shared store kept its salt.
+// read gets records in one round trip, in which it also checks that a shared store kept its salt,
+// and whether another replica is using it.
 func (l *Ledger) read(ctx context.Context, ids []recordID, timeout time.Duration) (*keyring, [][]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for range 2 {
 		keys := l.keys.Load()
 		if keys != nil {
-			names := make([]Key, len(ids), len(ids)+1)
+			names := make([]Key, len(ids), len(ids)+2)
 			for i, id := range ids {
 				names[i] = keys.key(id)
 			}
 			if l.shared {
-				names = append(names, saltKey)
+				names = append(names, saltKey, presenceKey)
 			}
 			values, err := l.store.Get(ctx, names)
-			if err != nil || !l.shared || bytes.HasSuffix(values[len(ids)], keys.salt[:]) {
+			if err != nil || !l.shared {
 				return keys, values, err
+			}
+			if present := values[len(ids)+1]; present != nil && !bytes.Equal(present, l.name) {
+				l.company.Store(companyBeats)
+			}
+			if bytes.HasSuffix(values[len(ids)], keys.salt[:]) {
+				return keys, values, nil
 			}
 		}
 		if err := l.loadSalt(ctx, keys); err != nil {
@@ -176,6 +189,17 @@ func (l *Ledger) heartbeat(ctx context.Context) error {
 	return nil
 }
 
+// announce shows other replicas that this one is there. Each overwrites the last one's name.
+func (l *Ledger) announce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	if _, err := l.store.Apply(ctx, []Write{{Op: Replace, Key: presenceKey, Value: l.name, TTL: time.Minute, Expendable: true}}); err == nil {
+		if beats := l.company.Load(); beats > 0 {
+			l.company.CompareAndSwap(beats, beats-1)
+		}
+	}
+}
+
 // tend makes the background writes, and finds out when a failed store is back.
 func (l *Ledger) tend(ctx context.Context) {
 	defer close(l.stopped)
@@ -193,7 +217,9 @@ func (l *Ledger) tend(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-beat:
-			if err := l.heartbeat(ctx); err != nil && ctx.Err() == nil {
+			if err := l.heartbeat(ctx); err == nil {
+				l.announce(ctx)
+			} else if ctx.Err() == nil {
 				l.failed(err, true)
 			}
 		case <-l.wake:

@@ -9,6 +9,7 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,8 +57,11 @@ func New(store Store, now func() time.Time, logger *slog.Logger) *Ledger {
 	l.run.Store(rand.Uint64())
 	ctx, stop := context.WithCancel(context.Background())
 	l.stop = stop
-	if err := l.loadSalt(ctx, nil); err != nil {
+	l.name = strconv.AppendUint(nil, l.run.Load(), 36)
+	if err := l.heartbeat(ctx); err != nil {
 		l.failed(err, true)
+	} else if l.shared {
+		l.announce(ctx)
 	}
 	go l.tend(ctx)
 	return l

@@ -54,8 +54,11 @@ type keyring struct {
 	replaced time.Time
 }
 
-// saltKey is the one key that is not salted.
-var saltKey = Key([]byte("prefixmesh salt key."))
+// The two keys that are not salted.
+var (
+	saltKey     = Key([]byte("prefixmesh salt key."))
+	presenceKey = Key([]byte("prefixmesh presence."))
+)
 
 func (k *keyring) derive(purpose byte, id recordID) [32]byte {
 	// 55 bytes are the most that one block of SHA-256 takes.

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/prefixmesh/prefixmesh/shaping"
@@ -242,6 +243,13 @@ func (s *Session) CoversHistory() bool {
 		}
 	}
 	return true
+}
+
+// Contested reports, after Commit has failed, whether another replica may have sent a text in a form
+// that this one does not know: a retry or a fork brings the same tail to both.
+func (s *Session) Contested() bool {
+	return s.ledger.company.Load() > 0 && s.HasEdits() &&
+		slices.ContainsFunc(s.texts, func(t text) bool { return !t.found && !t.formless() })
 }
 
 // Form returns the JSON to send in place of a text, or "" if the text goes as it is, and whether

@@ -58,9 +58,9 @@ func (x *Exchange) decideContent(doc *dialect.Request) (content, *Reply) {
 	conversation.Decide(x.ctx, rules, x.profile)
 
 	lost := func() bool { return conversation.Lost() || session.Doubtful() && !session.CoversHistory() }
-	refuses := func() bool { return lost() && !x.untouchable() && x.binds() && doc.Any(dialect.Signed) }
+	bound := func() bool { return !x.untouchable() && x.binds() && doc.Any(dialect.Signed) }
 	committed := false
-	if !refuses() {
+	if !lost() || !bound() {
 		if x.receipt, committed = session.Commit(x.ctx); !committed {
 			conversation.Undo(x.ctx, x.profile)
 		}
@@ -72,7 +72,7 @@ func (x *Exchange) decideContent(doc *dialect.Request) (content, *Reply) {
 	switch {
 	case committed:
 		conversation.Adopt(x.ctx)
-	case refuses():
+	case (degraded || session.Contested()) && bound():
 		return content{}, x.unavailable("prefixmesh cannot reach its store, and this conversation depends on earlier edits")
 	default:
 		session.Improvise()
