@@ -5,27 +5,24 @@ import (
 	filterv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_proc/v3"
 	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/prefixmesh/prefixmesh/internal/engine"
-	"github.com/prefixmesh/prefixmesh/internal/usage"
 	"github.com/prefixmesh/prefixmesh/telemetry"
 )
-
-// metadataNamespace must be among the filter's receiving_namespaces.
-const metadataNamespace = "prefixmesh"
 
 // duplexChunk is below the 64 KB that Envoy asks of a streamed reply.
 const duplexChunk = 62_000
 
 // Replies that never differ are encoded once.
 var (
-	requestHeadersUnchanged  = encode(&extprocv3.ProcessingResponse{Response: &extprocv3.ProcessingResponse_RequestHeaders{}})
-	requestTrailersUnchanged = encode(&extprocv3.ProcessingResponse{Response: &extprocv3.ProcessingResponse_RequestTrailers{}})
-	responseHeadersUnchanged = encode(responseHeadersReply(false))
-	requestBodyUnchanged     = encode(requestSide(nil))
-	requestBodyCleared       = encode(requestSide(replacement(nil)))
-	responseBodyUnchanged    = encode(responseSide(nil))
+	requestHeadersUnchanged   = encode(&extprocv3.ProcessingResponse{Response: &extprocv3.ProcessingResponse_RequestHeaders{}})
+	requestTrailersUnchanged  = encode(&extprocv3.ProcessingResponse{Response: &extprocv3.ProcessingResponse_RequestTrailers{}})
+	responseHeadersUnchanged  = encode(responseHeadersReply(nil))
+	responseLengthRemoved     = encode(responseHeadersReply(map[string]string{"content-length": ""}))
+	requestBodyUnchanged      = encode(requestSide(nil))
+	requestBodyCleared        = encode(requestSide(replacement(nil)))
+	responseTrailersUnchanged = encode(&extprocv3.ProcessingResponse{Response: &extprocv3.ProcessingResponse_ResponseTrailers{}})
+	responseBodyUnchanged     = encode(responseSide(nil))
 )
 
 // A side makes the reply to a chunk of the request's body, or of the response's.
@@ -82,33 +79,27 @@ func requestBodyReply(changes map[string]string) *encoded {
 	return encode(requestSide(&extprocv3.CommonResponse{HeaderMutation: mutationOf(changes)}))
 }
 
-func responseHeadersReply(lengthChanges bool) *extprocv3.ProcessingResponse {
+func responseHeadersReply(changes map[string]string) *extprocv3.ProcessingResponse {
 	reply := &extprocv3.HeadersResponse{}
-	if lengthChanges {
-		reply.Response = &extprocv3.CommonResponse{HeaderMutation: mutationOf(map[string]string{"content-length": ""})}
+	if len(changes) > 0 {
+		reply.Response = &extprocv3.CommonResponse{HeaderMutation: mutationOf(changes)}
 	}
 	return &extprocv3.ProcessingResponse{Response: &extprocv3.ProcessingResponse_ResponseHeaders{ResponseHeaders: reply}}
 }
 
-func responseBodyReply(body []byte, unchanged bool) *extprocv3.ProcessingResponse {
-	if unchanged {
-		return responseSide(nil)
-	}
-	return responseSide(replacement(body))
-}
-
-// stream sends a part of a body in duplex mode. The last of its messages carries the metadata.
-func (s *stream) stream(reply side, body []byte, last bool, metadata *structpb.Struct) {
+// stream sends a part of a body in duplex mode. The last of its messages carries the record, if there is one.
+func (s *stream) stream(reply side, body []byte, last bool, record *telemetry.Record) {
 	for more := len(body) > 0 || last; more; {
 		part := body[:min(len(body), duplexChunk)]
 		body, more = body[len(part):], len(part) < len(body)
 		response := reply(&extprocv3.CommonResponse{BodyMutation: &extprocv3.BodyMutation{Mutation: &extprocv3.BodyMutation_StreamedResponse{
 			StreamedResponse: &extprocv3.StreamedBodyResponse{Body: part, EndOfStream: last && !more},
 		}}})
-		if !more {
-			response.DynamicMetadata = metadata
+		if more {
+			s.send(encode(response))
+		} else {
+			s.send(encode(response).withMetadata(record))
 		}
-		s.send(encode(response))
 	}
 }
 
@@ -116,24 +107,4 @@ func immediateResponse(reply *engine.Reply) *extprocv3.ProcessingResponse {
 	return &extprocv3.ProcessingResponse{Response: &extprocv3.ProcessingResponse_ImmediateResponse{ImmediateResponse: &extprocv3.ImmediateResponse{
 		Status: &typev3.HttpStatus{Code: typev3.StatusCode(reply.Status)}, Headers: mutationOf(reply.Header), Body: reply.Body, Details: "prefixmesh",
 	}}}
-}
-
-// metadataOf returns a record's usage and verdict for Envoy. What is unknown is left out.
-func metadataOf(r *telemetry.Record) *structpb.Struct {
-	fields := make(map[string]*structpb.Value, 10)
-	for name, value := range map[string]string{
-		"route": r.Route, "workload": r.Workload, "model": r.Model, "prefix": r.Prefix, "cache": r.Cache, "bypass": r.Bypass,
-	} {
-		if value != "" {
-			fields[name] = structpb.NewStringValue(value)
-		}
-	}
-	for name, count := range map[string]usage.Count{
-		"input_tokens": r.Tokens.Input, "cache_read_tokens": r.Tokens.CacheRead, "cache_write_tokens": r.Tokens.CacheWrite, "output_tokens": r.Tokens.Output,
-	} {
-		if count.Known() {
-			fields[name] = structpb.NewNumberValue(float64(count))
-		}
-	}
-	return &structpb.Struct{Fields: map[string]*structpb.Value{metadataNamespace: structpb.NewStructValue(&structpb.Struct{Fields: fields})}}
 }

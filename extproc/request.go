@@ -12,7 +12,7 @@ import (
 )
 
 // A buffered body of unknown length arrives all at once, so room is reserved on a guess.
-const unknownLengthGuess = 4 << 20
+const unknownLengthGuess = 8 << 20
 
 // upload is the state of the request's body.
 type upload struct {
@@ -95,13 +95,15 @@ func (s *stream) chooseHandling(header headers) (handling, string) {
 		return collecting, ""
 	case s.modes.request != streamed:
 		return awaiting, ""
-	case s.modes.observing || !x.HasEdits():
+	case s.modes.observing || !x.MayEdit():
 		// Chunks that we have taken are lost if we die. Only edits, which fail closed anyway, are worth that.
 		return watching, ""
 	case !coding.IsIdentity(header.Get("content-encoding")):
 		return passing, engine.BypassBodyMode // by then it is too late to change that header
 	}
-	s.change("accept-encoding", "identity") // likewise, in case we ask for usage
+	if x.MayAskUsage() {
+		s.change("accept-encoding", "identity") // likewise
+	}
 	return collecting, ""
 }
 

@@ -5,28 +5,21 @@ import (
 	"net/http"
 	"strconv"
 
-	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
-	"google.golang.org/protobuf/types/known/structpb"
+	"github.com/prefixmesh/prefixmesh/telemetry"
 )
 
-func (s *stream) responseHeaders(message *extprocv3.HttpHeaders) {
-	header := headersOf(message)
-	if s.responding = true; s.exchange == nil {
-		s.send(responseHeadersUnchanged)
-		return
+func (s *stream) responseHeaders(header headers, last bool) {
+	reply := responseHeadersUnchanged
+	if s.responding = true; s.exchange != nil {
+		status, _ := strconv.Atoi(header.Get(":status"))
+		if s.filtering = s.exchange.Respond(status, header); s.filtering {
+			reply = responseLengthRemoved
+		}
+		if last || s.modes.response == none || !s.exchange.WantsResponse() && !s.isDuplex() {
+			reply = reply.withMetadata(s.exchange.Finish(""))
+		}
 	}
-	status, _ := strconv.Atoi(header.Get(":status"))
-	s.filtering = s.exchange.Respond(status, header)
-	bodiless := message.GetEndOfStream() || s.modes.response == none || !s.exchange.WantsResponse() && !s.isDuplex()
-	if !s.filtering && !bodiless {
-		s.send(responseHeadersUnchanged)
-		return
-	}
-	reply := responseHeadersReply(s.filtering)
-	if bodiless {
-		reply.DynamicMetadata = s.finish()
-	}
-	s.send(encode(reply))
+	s.send(reply)
 }
 
 func (s *stream) responseBody(chunk []byte, last bool) {
@@ -40,23 +33,20 @@ func (s *stream) responseBody(chunk []byte, last bool) {
 	if s.filtering {
 		kept = x.Filter(chunk, whole)
 	}
-	unchanged := !s.filtering || bytes.Equal(kept, chunk)
 
 	// The client waits for our reply, so it goes first, unless it must carry the usage.
-	var metadata *structpb.Struct
+	var record *telemetry.Record
 	if x != nil && whole {
 		x.Observe(chunk)
-		metadata = s.finish()
+		record = x.Finish("")
 	}
 	switch {
 	case s.modes.response == duplex:
-		s.stream(responseSide, kept, last, metadata)
-	case unchanged && metadata == nil:
-		s.send(responseBodyUnchanged)
+		s.stream(responseSide, kept, last, record)
+	case !s.filtering || bytes.Equal(kept, chunk):
+		s.send(responseBodyUnchanged.withMetadata(record))
 	default:
-		reply := responseBodyReply(kept, unchanged)
-		reply.DynamicMetadata = metadata
-		s.send(encode(reply))
+		s.send(encode(responseSide(replacement(kept))).withMetadata(record))
 	}
 	if x != nil && !whole {
 		x.Observe(chunk)
@@ -64,15 +54,12 @@ func (s *stream) responseBody(chunk []byte, last bool) {
 }
 
 func (s *stream) responseTrailers() {
-	reply := &extprocv3.ProcessingResponse{Response: &extprocv3.ProcessingResponse_ResponseTrailers{ResponseTrailers: &extprocv3.TrailersResponse{}}}
+	reply := responseTrailersUnchanged
 	if s.exchange != nil {
 		if s.filtering && s.modes.response == duplex {
 			s.stream(responseSide, s.exchange.Filter(nil, true), false, nil)
 		}
-		reply.DynamicMetadata = s.finish()
+		reply = reply.withMetadata(s.exchange.Finish(""))
 	}
-	s.send(encode(reply))
+	s.send(reply)
 }
-
-// finish ends the exchange, and returns what Envoy's access log may say about it.
-func (s *stream) finish() *structpb.Struct { return metadataOf(s.exchange.Finish("")) }

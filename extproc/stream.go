@@ -65,7 +65,7 @@ func (s *stream) handle() {
 	case m.GetRequestHeaders() != nil:
 		s.requestHeaders(m.GetRequestHeaders())
 	case m.GetResponseHeaders() != nil:
-		s.responseHeaders(m.GetResponseHeaders())
+		s.responseHeaders(headersOf(m.GetResponseHeaders()), m.GetResponseHeaders().GetEndOfStream())
 	case m.GetRequestTrailers() != nil:
 		s.requestTrailers()
 	case m.GetResponseTrailers() != nil:
@@ -90,9 +90,7 @@ func (s *stream) canLeave() bool { return s.responding && !s.isDuplex() && !s.fi
 
 // answer gives the client a reply of our own.
 func (s *stream) answer(reply *engine.Reply) {
-	response := immediateResponse(reply)
-	response.DynamicMetadata = metadataOf(s.exchange.Finish(""))
-	s.send(encode(response))
+	s.send(encode(immediateResponse(reply)).withMetadata(s.exchange.Finish("")))
 	s.done = true
 }
 

@@ -67,7 +67,7 @@ type planned struct {
 }
 
 func (s *Session) commitNow(ctx context.Context) (Receipt, bool) {
-	var plans []planned
+	plans := s.plans[:0]
 	s.writes = s.writes[:0]
 	plan := func(op Op, r record, ttl time.Duration, p planned) {
 		s.writes = append(s.writes, write{op: op, id: p.id, record: s.stamp(r), ttl: s.ttl(ttl)})
@@ -100,6 +100,7 @@ func (s *Session) commitNow(ctx context.Context) (Receipt, bool) {
 		}
 	}
 
+	s.plans = plans
 	receipt := Receipt{ledger: s.ledger, keys: s.keys}
 	if len(plans) > 0 {
 		sent, held, err := s.ledger.apply(ctx, s.keys, s.writes)
@@ -141,9 +142,12 @@ func (s *Session) yield(p planned, w write, held []byte) {
 	}
 }
 
+func (s *Session) aged(written uint32) bool {
+	return time.Duration(int32(s.now-written))*time.Second > s.request.Retention/renewalShare
+}
+
 func (s *Session) due(slot *slot) bool {
-	age := time.Duration(int32(s.now-slot.record.written)) * time.Second
-	return age > s.request.Retention/renewalShare || s.keys != nil && slot.record.epoch != s.keys.epoch
+	return s.aged(slot.record.written) || s.keys != nil && slot.record.epoch != s.keys.epoch
 }
 
 // keepCopies remembers what came from the store, renews what is getting old, and pins the forms
@@ -163,8 +167,9 @@ func (s *Session) keepCopies() {
 	}
 	for i := range s.texts {
 		// A copy of a form in the tail is safe only once it is pinned, which a reader cannot do.
-		if t := &s.texts[i]; t.found && !(t.InTail && s.request.ReadOnly) {
+		if t := &s.texts[i]; t.found && (!t.settled || s.due(&t.slot)) && !(t.InTail && s.request.ReadOnly) {
 			keep(&t.slot, t.InTail && !t.unwritten)
+			s.keepMemo(t)
 		}
 	}
 	for i := range s.notes {

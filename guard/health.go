@@ -203,11 +203,10 @@ func (l *Ledger) announce(ctx context.Context) {
 // tend makes the background writes, and finds out when a failed store is back.
 func (l *Ledger) tend(ctx context.Context) {
 	defer close(l.stopped)
-	var beat <-chan time.Time
+	beat := time.NewTicker(draftTime)
+	defer beat.Stop()
 	if l.shared {
-		ticker := time.NewTicker(heartbeatInterval)
-		defer ticker.Stop()
-		beat = ticker.C
+		beat.Reset(heartbeatInterval)
 	}
 	for ctx.Err() == nil {
 		if l.writesDown.Load() || l.readsDown.Load() {
@@ -216,8 +215,10 @@ func (l *Ledger) tend(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-beat:
-			if err := l.heartbeat(ctx); err == nil {
+		case <-beat.C:
+			if !l.shared {
+				l.publishDrafts()
+			} else if err := l.heartbeat(ctx); err == nil {
 				l.announce(ctx)
 			} else if ctx.Err() == nil {
 				l.failed(err, true)

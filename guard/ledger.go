@@ -40,6 +40,7 @@ type Ledger struct {
 
 	health
 	queue
+	desk
 	stop    context.CancelFunc
 	stopped chan struct{}
 }
@@ -53,7 +54,7 @@ func New(store Store, now func() time.Time, logger *slog.Logger) *Ledger {
 		closedRuns: recent.New[uint64, bool](1024),
 		stopped:    make(chan struct{}),
 	}
-	l.wake = make(chan struct{}, 1)
+	l.wake, l.drafts = make(chan struct{}, 1), map[recordID]draft{}
 	l.run.Store(rand.Uint64())
 	ctx, stop := context.WithCancel(context.Background())
 	l.stop = stop
@@ -71,6 +72,7 @@ func New(store Store, now func() time.Time, logger *slog.Logger) *Ledger {
 func (l *Ledger) Close(ctx context.Context) error {
 	l.stop()
 	<-l.stopped
+	l.publishDrafts()
 	l.enqueue(write{op: Replace, id: runID(l.run.Load()), ttl: closedRunTTL, expendable: true})
 	return l.flush(ctx)
 }

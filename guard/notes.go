@@ -24,7 +24,17 @@ type note struct {
 func (s *Session) Want(id Digest) { s.note(id) }
 
 // Peek lists a passing note for Recall.
-func (s *Session) Peek(id Digest) { s.note(id).passing = true }
+func (s *Session) Peek(id Digest) {
+	n := s.note(id)
+	n.passing = true
+	n.record.value, n.found = s.ledger.drafted(n.id)
+}
+
+// Known returns a lasting note that is in memory and needs no word from the store.
+func (s *Session) Known(id Digest) (string, bool) {
+	r, ok := s.ledger.copies.Get(s.scope.noteID(id))
+	return r.value, ok && !r.deferred
+}
 
 func (s *Session) note(id Digest) *note {
 	for i := range s.notes {
@@ -98,30 +108,4 @@ func (s *Session) Keep(id Digest, value func() string) {
 	if !n.found {
 		n.value, n.op, n.pending = value(), Renew, true
 	}
-}
-
-// A Desk writes notes in a scope, also after the request's session has ended.
-type Desk struct {
-	ledger *Ledger
-	scope  *scope
-}
-
-// Desk returns the desk of the session's scope.
-func (s *Session) Desk() Desk { return Desk{s.ledger, s.scope} }
-
-// Leave writes a passing note in the background.
-func (d Desk) Leave(id Digest, value string, ttl time.Duration) {
-	d.ledger.enqueue(write{op: Replace, id: d.scope.noteID(id), record: record{value: value}, ttl: ttl, expendable: true})
-}
-
-// File writes a lasting note in the background.
-func (d Desk) File(id Digest, value string, ttl time.Duration) {
-	w := write{op: Replace, id: d.scope.noteID(id), record: record{value: value, written: uint32(d.ledger.now().Unix())}, ttl: ttl}
-	d.ledger.copies.Put(w.id, w.record, w.record.weight())
-	d.ledger.enqueue(w)
-}
-
-// Discard removes a passing note in the background.
-func (d Desk) Discard(id Digest) {
-	d.ledger.enqueue(write{op: Remove, id: d.scope.noteID(id), expendable: true})
 }

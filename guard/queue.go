@@ -21,13 +21,16 @@ type write struct {
 	run        uint64
 	ttl        time.Duration
 	expendable bool
+	// passing writes say nothing about what was sent, so losing one does not make the run incomplete.
+	passing bool
 	// expected is what a Remove must find.
 	expected []byte
 }
 
 func (k *keyring) writes(writes []write) []Write {
 	sealed := make([]Write, len(writes))
-	for i, w := range writes {
+	for i := range writes {
+		w := &writes[i]
 		sealed[i] = Write{Op: w.op, Key: k.key(w.id), Value: w.expected, TTL: w.ttl, Expendable: w.expendable}
 		if w.op != Remove {
 			sealed[i].Value = k.seal(w.id, w.record, w.run)
@@ -55,8 +58,9 @@ func (l *Ledger) enqueue(writes ...write) {
 	for _, w := range writes {
 		// What the ledger can do without gives way while there is still room for the rest.
 		if l.bytes > queueBytes || w.expendable && l.bytes > queueBytes/2 {
-			l.dropped.Add(1)
-			l.run.Store(rand.Uint64())
+			if l.dropped.Add(1); !w.passing {
+				l.run.Store(rand.Uint64())
+			}
 			continue
 		}
 		l.queued = append(l.queued, w)

@@ -1,23 +1,26 @@
 package guard
 
 import (
-	"crypto/aes"
 	"crypto/cipher"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"time"
+
+	"golang.org/x/crypto/chacha20poly1305"
 )
 
 // The ledger's format. A stored value is:
 //
 //	version (1 byte) | flags (1) | Unix time of writing (4) | run (8, if flagRun) | sealed value
 //
-// The sealed value is AES-256-GCM with its nonce first, and is left out when the value is empty, as
-// it is for a text that was sent unchanged.
+// The sealed value is ChaCha20-Poly1305, which unlike AES costs nothing to key for each record, with
+// its nonce first. It is left out when the value is empty, as for a text that was sent unchanged.
 const (
 	formatVersion = 1
 	headerSize    = 6
+	nonceSize     = chacha20poly1305.NonceSize
 
 	flagPinned = 1 << 0 // a second request has used the record, so its writer may not withdraw it
 	flagRun    = 1 << 1
@@ -77,13 +80,12 @@ func (k *keyring) key(id recordID) Key {
 
 func (k *keyring) cipher(id recordID) cipher.AEAD {
 	secret := k.derive('s', id)
-	block, _ := aes.NewCipher(secret[:]) // neither fails for a key of this size
-	aead, _ := cipher.NewGCMWithRandomNonce(block)
+	aead, _ := chacha20poly1305.New(secret[:]) // the key has the right size
 	return aead
 }
 
 func (k *keyring) seal(id recordID, r record, run uint64) []byte {
-	stored := make([]byte, headerSize, headerSize+8+min(len(r.value), 1)*28+len(r.value))
+	stored := make([]byte, headerSize, headerSize+8+min(len(r.value), 1)*(nonceSize+chacha20poly1305.Overhead)+len(r.value))
 	stored[0] = formatVersion
 	binary.BigEndian.PutUint32(stored[2:], r.written)
 	if r.pinned {
@@ -96,7 +98,10 @@ func (k *keyring) seal(id recordID, r record, run uint64) []byte {
 	if r.value == "" {
 		return stored
 	}
-	return k.cipher(id).Seal(stored, nil, []byte(r.value), nil)
+	nonce := stored[len(stored) : len(stored)+nonceSize]
+	_, _ = rand.Read(nonce) // never fails
+	stored = stored[:len(stored)+nonceSize]
+	return k.cipher(id).Seal(stored, nonce, append(stored[len(stored):], r.value...), nil)
 }
 
 func (k *keyring) open(id recordID, stored []byte) (r record, run uint64, err error) {
@@ -112,7 +117,10 @@ func (k *keyring) open(id recordID, stored []byte) (r record, run uint64, err er
 		run, sealed = binary.BigEndian.Uint64(sealed), sealed[8:]
 	}
 	if len(sealed) > 0 {
-		value, err := k.cipher(id).Open(nil, nil, sealed, nil)
+		if len(sealed) < nonceSize {
+			return r, 0, errDamaged
+		}
+		value, err := k.cipher(id).Open(nil, sealed[:nonceSize], sealed[nonceSize:], nil)
 		if err != nil {
 			return r, 0, errDamaged
 		}

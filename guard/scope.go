@@ -2,7 +2,7 @@ package guard
 
 import (
 	"crypto/sha256"
-	"crypto/subtle"
+	"encoding/binary"
 	"strconv"
 	"sync/atomic"
 
@@ -46,7 +46,9 @@ func (l *Ledger) scope(name scopeName) *scope {
 
 func (s *scope) formID(kind shaping.Kind, call, content Digest) recordID {
 	id := recordID{content: content}
-	subtle.XORBytes(id.context[:], s.kinds[kind][:], call[:])
+	for i := 0; i < len(call); i += 8 {
+		binary.NativeEndian.PutUint64(id.context[i:], binary.NativeEndian.Uint64(s.kinds[kind][i:])^binary.NativeEndian.Uint64(call[i:]))
+	}
 	return id
 }
 

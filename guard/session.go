@@ -2,7 +2,9 @@ package guard
 
 import (
 	"context"
+	"encoding/binary"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/prefixmesh/prefixmesh/shaping"
@@ -30,6 +32,8 @@ type Text struct {
 	BareCall  Digest
 	InTail    bool
 	Protected bool
+	// Memo is a word that comes back whenever the text does, and that only the ledger writes.
+	Memo *uint64
 }
 
 // A Session is one request's use of the ledger: Add and Want, Recall, Propose, Commit, then Close.
@@ -44,6 +48,8 @@ type Session struct {
 	texts  []text
 	notes  []note
 	writes []write
+	plans  []planned
+	firsts map[recordID]int32
 	// strict is set if the scope has or may get edited forms, so that the store must be asked and
 	// written before the request goes on.
 	strict bool
@@ -70,6 +76,8 @@ type slot struct {
 type text struct {
 	Text
 	slot
+	// settled is set if the memo says that the text goes unchanged, and that nothing is due for it.
+	settled bool
 	// twin is the index of an earlier text with the same key and no form, or -1.
 	twin     int32
 	admitted bool
@@ -79,11 +87,11 @@ type text struct {
 func (l *Ledger) Open(r Request) *Session {
 	s, ok := l.sessions.Get().(*Session)
 	if !ok {
-		s = &Session{}
+		s = &Session{firsts: map[recordID]int32{}}
 	}
 	*s = Session{
 		ledger: l, request: r, scope: l.scope(scopeName{r.Upstream, r.Tenant}), keys: l.keys.Load(),
-		now: uint32(l.now().Unix()), texts: s.texts, notes: s.notes, writes: s.writes,
+		now: uint32(l.now().Unix()), texts: s.texts, notes: s.notes, writes: s.writes, plans: s.plans, firsts: s.firsts,
 	}
 	s.strict = r.Edits || s.scope.state.Load() == edited
 	return s
@@ -94,6 +102,9 @@ func (s *Session) Close() {
 	clear(s.texts)
 	clear(s.notes)
 	clear(s.writes)
+	if len(s.firsts) > 64 {
+		s.firsts = map[recordID]int32{} // clearing a large map is slow
+	}
 	s.texts, s.notes, s.writes = s.texts[:0], s.notes[:0], s.writes[:0]
 	s.ledger.sessions.Put(s)
 }
@@ -101,7 +112,41 @@ func (s *Session) Close() {
 // Add lists the next text of the request. Texts are known by the order in which they were added.
 // One with no Content is protected wherever it appears, and needs no form.
 func (s *Session) Add(t Text) {
-	s.texts = append(s.texts, text{Text: t, twin: -1, slot: slot{id: s.scope.formID(t.Kind, t.Call, t.Content)}})
+	s.texts = append(s.texts, text{})
+	added := &s.texts[len(s.texts)-1]
+	added.Text, added.twin, added.id = t, -1, s.scope.formID(t.Kind, t.Call, t.Content)
+}
+
+// Most of a history went unchanged, and looking each text up again would be most of the ledger's
+// work. A memo says so instead. It holds the time of the record's last write, and a check that it
+// was made for this form, under this salt, and with the store's word for it if that is needed now.
+func (s *Session) memoCheck(t *text) uint32 {
+	check := binary.LittleEndian.Uint32(t.id.context[:])
+	if s.keys != nil {
+		check += uint32(s.keys.epoch) << 2
+	}
+	if s.strict {
+		check ^= 2
+	}
+	return check | 1
+}
+
+func (s *Session) recallMemo(t *text) bool {
+	memo := atomic.LoadUint64(t.Memo)
+	t.found = !t.InTail && uint32(memo>>32) == s.memoCheck(t) && !s.aged(uint32(memo))
+	if t.settled = t.found; t.settled {
+		t.record.written = uint32(memo)
+		if s.keys != nil {
+			t.record.epoch = s.keys.epoch
+		}
+	}
+	return t.settled
+}
+
+func (s *Session) keepMemo(t *text) {
+	if !t.InTail && t.record.value == "" && !(s.strict && t.record.deferred) && !s.due(&t.slot) {
+		atomic.StoreUint64(t.Memo, uint64(s.memoCheck(t))<<32|uint64(t.record.written))
+	}
 }
 
 func (t *text) formless() bool { return t.Content == Digest{} }
@@ -122,7 +167,7 @@ func (s *Session) Recall(ctx context.Context) {
 	var aliases map[int]*slot
 	for i := range s.texts {
 		t := &s.texts[i]
-		if t.formless() {
+		if t.formless() || s.recallMemo(t) {
 			continue
 		}
 		if find(&t.slot); s.strict && !t.found && t.BareCall != (Digest{}) {
@@ -157,7 +202,7 @@ func (s *Session) Recall(ctx context.Context) {
 func (s *Session) glance(ctx context.Context) {
 	var missing []*slot
 	for i := range s.notes {
-		if s.notes[i].passing {
+		if s.notes[i].passing && !s.notes[i].found {
 			missing = append(missing, &s.notes[i].slot)
 		}
 	}
@@ -208,7 +253,8 @@ func (s *Session) fetch(ctx context.Context, missing []*slot, timeout time.Durat
 
 // pairTwins makes texts with one key share one outcome: that of the first, unless either is protected.
 func (s *Session) pairTwins() {
-	var first map[recordID]int32
+	first := s.firsts
+	clear(first)
 	for i := range s.texts {
 		t := &s.texts[i]
 		if t.found || t.formless() {
@@ -219,9 +265,6 @@ func (s *Session) pairTwins() {
 			s.texts[twin].Protected = s.texts[twin].Protected || t.Protected
 			continue
 		}
-		if first == nil {
-			first = map[recordID]int32{}
-		}
 		first[t.id] = int32(i)
 	}
 }
@@ -229,7 +272,7 @@ func (s *Session) pairTwins() {
 // HasEdits reports whether the scope may have edited forms, which a request must not go without.
 func (s *Session) HasEdits() bool {
 	state := s.scope.state.Load()
-	return state == edited || state == unasked && s.request.Edits
+	return state == edited || s.request.Edits && (state == unasked || s.ledger.shared && s.doubtful)
 }
 
 // Doubtful reports whether a record that was not found may exist all the same, in a scope that HasEdits.

@@ -117,7 +117,9 @@ func (a *attributes) diagnosis(r *Record) {
 	a.text(keyDoor, r.Door)
 	a.text(keyRoute, r.Route)
 	a.text(keyWorkload, r.Workload)
-	a.text("prefixmesh.mode", r.Mode)
+	if r.Mode != "enforce" {
+		a.text("prefixmesh.mode", r.Mode)
+	}
 	if !r.Generates() {
 		a.text("prefixmesh.purpose", string(r.Purpose))
 	}

@@ -13,15 +13,14 @@ const attachmentWeight = 6000
 
 // builder makes an Element out of a scanned value. Dialects call it for what they recognise.
 type builder struct {
-	Element
-	dialect *Dialect
+	facts
 	// reasoning is the index of each block of the content that is reasoning.
 	reasoning []int32
 }
 
-func (b *builder) build(d *Dialect, section Section, v jsonspan.Value) *Element {
-	*b = builder{dialect: d, reasoning: b.reasoning[:0], Element: Element{
-		size: v.Span().End, Weight: v.Span().End, Texts: b.Texts[:0], Calls: b.Calls[:0], Markers: b.Markers[:0],
+func (b *builder) build(d *Dialect, section Section, v jsonspan.Value, raw jsonspan.Hash) *Element {
+	*b = builder{reasoning: b.reasoning[:0], facts: facts{
+		raw: raw, size: v.Span().End, Weight: v.Span().End, Texts: b.Texts[:0], Calls: b.Calls[:0], Markers: b.Markers[:0],
 	}}
 	switch {
 	case v.Get("cachePoint").Exists():
@@ -40,13 +39,36 @@ func (b *builder) build(d *Dialect, section Section, v jsonspan.Value) *Element 
 	if b.Role == BySystem {
 		b.Essence = steadyHash(v.Raw(), b.Markers)
 	}
-	e := b.Element
-	e.Texts, e.Calls, e.Markers = clone(e.Texts), clone(e.Calls), clone(e.Markers)
-	return &e
+	return b.pack()
 }
 
-// clone differs from slices.Clone in that an empty result keeps no array alive.
-func clone[T any](s []T) []T { return append([]T(nil), s...) }
+// pack copies the element out of the builder. Most have their texts and their call in the same
+// allocation, since a cache miss for each is much of what a known element costs.
+func (b *builder) pack() (e *Element) {
+	var texts []Text
+	var calls []Call
+	switch {
+	case len(b.Texts) == 1 && len(b.Calls) == 0:
+		packed := &struct {
+			Element
+			texts [1]Text
+		}{}
+		e, texts = &packed.Element, packed.texts[:0]
+	case len(b.Texts) <= 3 && len(b.Calls) == 1:
+		packed := &struct {
+			Element
+			calls [1]Call
+			texts [3]Text
+		}{}
+		e, texts, calls = &packed.Element, packed.texts[:0], packed.calls[:0]
+	default:
+		e = &Element{}
+	}
+	e.facts = b.facts
+	e.Texts, e.Calls, e.Markers = append(texts, b.Texts...), append(calls, b.Calls...), append([]Marker(nil), b.Markers...)
+	e.footprint = int32(224 + 64*cap(e.Texts) + 48*cap(e.Calls) + 24*cap(e.Markers))
+	return e
+}
 
 func (b *builder) tool(v jsonspan.Value) {
 	b.Role, b.Blocks = Catalog, 1

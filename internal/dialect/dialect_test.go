@@ -47,7 +47,7 @@ func TestElementsComeInRenderOrderWithTheTail(t *testing.T) {
 func TestKnownElementIsNotMistakenForOneThatBeginsAlike(t *testing.T) {
 	p := NewParser(1 << 20)
 	parse := func(end string) *Element {
-		r, err := p.Parse(Chat, "", []byte(`{"messages":[{"role":"user","content":"`+strings.Repeat("x", 2000)+end+`"}]}`))
+		r, err := p.Parse(Chat, "", []byte(`{"messages":[{"role":"user","content":"`+strings.Repeat("x", landmarkSize)+end+`"}]}`))
 		require.NoError(t, err)
 		return r.Items[0].Element
 	}

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"crypto/sha256"
+	"sync/atomic"
 
 	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
 	"github.com/prefixmesh/prefixmesh/shaping"
@@ -56,11 +57,17 @@ const (
 	Plain
 )
 
-// An Element is one tool, system block or message. It holds no text, and is shared, read-only, by
+// An Element is one tool, system block or message. It holds no text, and is shared by
 // every request that has the same bytes. Its spans count from its own start.
 type Element struct {
-	raw  jsonspan.Hash
-	size int32
+	next atomic.Pointer[Element]
+	facts
+}
+
+type facts struct {
+	raw       jsonspan.Hash
+	size      int32
+	footprint int32 // in memory
 	// Weight is about the number of bytes that the model reads.
 	Weight int32
 	// Identity ignores what providers ignore: markers, spelling, and a string against a lone text block.
@@ -108,6 +115,8 @@ type Text struct {
 	IsError   bool
 	// Verbatim texts are JSON values, shaped as they stand; the others are the content of a string.
 	Verbatim bool
+	// Memo is the ledger's, to spare it a lookup. It is read and written atomically.
+	Memo uint64
 }
 
 // A Call is a model's request to run a tool.

@@ -14,10 +14,6 @@ import (
 const (
 	maxElements = 200_000
 	maxFields   = 1024
-	// An element is looked up by this many of its first bytes, and by the element before it.
-	openingSize = 96
-	// An element of this size is worth a second lookup, by all its bytes, once it has been scanned.
-	largeElement = 1024
 )
 
 // ErrShape means that a body is JSON, but not a request in the dialect of its path.
@@ -133,37 +129,36 @@ func (r *Request) readSection(section Section, key jsonspan.Span, start int, pat
 		return 0, ErrShape // providers disagree on which of two counts
 	}
 	s.path, s.key, s.isArray = path, key, r.Body[start] == '['
-	previous := r.seed + uint64(section)
+	run := run{known: r.parser.known, seed: r.seed + uint64(section)}
 	more := true
 	if end = start; s.isArray {
 		end, more, err = jsonspan.Next(r.Body, start+1, ']', true)
 	}
 	for more {
-		var e *Element
 		if len(s.items) == maxElements {
 			return 0, jsonspan.ErrTooComplex
 		}
-		if e, err = r.readElement(section, r.Body[end:], previous); err != nil {
-			return 0, err
+		e := run.follow(r.Body[end:])
+		if e == nil {
+			if e, err = r.readElement(&run, section, r.Body[end:]); err != nil {
+				break
+			}
 		}
 		s.items = append(s.items, Item{Element: e, Offset: int32(end)})
-		previous, end = e.raw.Lo, end+int(e.size)
-		if !s.isArray {
+		if end += int(e.size); !s.isArray {
 			break
 		}
 		end, more, err = jsonspan.Next(r.Body, end, ']', false)
 	}
+	run.close()
 	s.value = jsonspan.Span{Start: int32(start), End: int32(end)}
 	return end, err
 }
 
-// readElement returns the element at the start of data. Its end is not known without a scan, so it
-// is guessed to be the element last seen in this place with this opening, and the guess is checked.
-func (r *Request) readElement(section Section, data []byte, previous uint64) (*Element, error) {
-	known, seed := r.parser.known, r.seed+uint64(section)
-	place := xxh3.HashSeed(data[:min(len(data), openingSize)], previous)
-	e, ok := known.Get(place)
-	if ok && int(e.size) <= len(data) && jsonspan.Hash(xxh3.Hash128Seed(data[:e.size], seed)) == e.raw {
+// readElement returns the element at the start of data, which is not the one that came next last time.
+func (r *Request) readElement(run *run, section Section, data []byte) (*Element, error) {
+	place, e := run.guess(data)
+	if e != nil {
 		return e, nil
 	}
 	v, err := r.scanner.Scan(data)
@@ -173,18 +168,10 @@ func (r *Request) readElement(section Section, data []byte, previous uint64) (*E
 	if !v.IsObject() && !v.IsString() {
 		return nil, ErrShape
 	}
-	raw, large := jsonspan.Hash(xxh3.Hash128Seed(v.Raw(), seed)), v.Span().Len() >= largeElement && section != Tools
-	if ok = false; large {
-		e, ok = known.Get(raw.Lo)
+	raw := run.hash(v.Raw())
+	if e = run.rejoin(place, raw, v.Span().Len()); e == nil {
+		e = r.builder.build(r.Dialect, section, v, raw)
+		run.learn(place, e)
 	}
-	if !ok || e.raw != raw {
-		e = r.builder.build(r.Dialect, section, v)
-		if e.raw = raw; large && !e.Has(Distinct) {
-			known.Put(raw.Lo, e, footprint(e))
-		}
-	}
-	known.Put(place, e, footprint(e))
 	return e, nil
 }
-
-func footprint(e *Element) int { return 224 + 56*len(e.Texts) + 48*len(e.Calls) + 24*len(e.Markers) }

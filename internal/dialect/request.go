@@ -13,6 +13,8 @@ import (
 type Item struct {
 	*Element
 	Offset int32
+	// weight is that of the rendered items up to and with this one.
+	weight int32
 }
 
 // Span returns where the item lies in the body.
@@ -33,6 +35,8 @@ type Request struct {
 	Prefill int
 	// Delta is set if the provider holds history that the request leaves out.
 	Delta bool
+	// Markers counts those on the items.
+	Markers int
 
 	parser   *Parser
 	seed     uint64
@@ -42,6 +46,7 @@ type Request struct {
 	fields   []field
 	sections [sections]section
 	heads    [Catalog + 1]jsonspan.Hash
+	traits   Traits
 	chain    []jsonspan.Hash
 	texts    []PlacedText
 }
@@ -87,6 +92,19 @@ func (r *Request) arrange() {
 			r.heads[it.Role] = r.heads[it.Role].Then(it.Identity)
 		}
 	}
+	// One pass gathers all that is asked of the items as a whole.
+	var weight int32
+	r.traits, r.Markers, r.chain = 0, 0, append(r.chain, jsonspan.Hash{})
+	for i := range r.Items {
+		it := &r.Items[i]
+		if !it.Has(Unrendered) {
+			weight += it.Weight
+		}
+		it.weight, r.traits, r.Markers = weight, r.traits|it.Traits, r.Markers+len(it.Markers)
+		if i >= r.Head {
+			r.chain = append(r.chain, r.chain[i-r.Head].Then(it.Identity))
+		}
+	}
 	r.Prefill = len(r.Items)
 	for r.Prefill > r.Head && r.Items[r.Prefill-1].Role == ByModel {
 		r.Prefill--
@@ -126,17 +144,7 @@ func (r *Request) TurnBefore(end int) int {
 func (r *Request) Opening() bool { return r.Tail == r.Prefill && !r.Delta }
 
 // Chain returns the running hash of the identities of the items from the head up to end.
-func (r *Request) Chain(end int) jsonspan.Hash {
-	if len(r.chain) == 0 {
-		running := jsonspan.Hash{}
-		r.chain = append(r.chain, running)
-		for _, it := range r.Items[r.Head:] {
-			running = running.Then(it.Identity)
-			r.chain = append(r.chain, running)
-		}
-	}
-	return r.chain[end-r.Head]
-}
+func (r *Request) Chain(end int) jsonspan.Hash { return r.chain[end-r.Head] }
 
 // HeadIdentity fingerprints the rendered items of the head that have one role: Catalog or BySystem.
 func (r *Request) HeadIdentity(role Role) jsonspan.Hash { return r.heads[role] }
@@ -233,21 +241,12 @@ func (r *Request) PathIn(s Section, index int) string {
 func indexed(path string, index int) string { return path + "[" + strconv.Itoa(index) + "]" }
 
 // Weight returns about the number of bytes that the model reads in the first end items.
-func (r *Request) Weight(end int) (weight int64) {
-	for _, it := range r.Items[:end] {
-		if !it.Has(Unrendered) {
-			weight += int64(it.Weight)
-		}
+func (r *Request) Weight(end int) int64 {
+	if end == 0 {
+		return 0
 	}
-	return weight
+	return int64(r.Items[end-1].weight)
 }
 
 // Any reports whether an item has one of the traits.
-func (r *Request) Any(t Traits) bool {
-	for _, it := range r.Items {
-		if it.Has(t) {
-			return true
-		}
-	}
-	return false
-}
+func (r *Request) Any(t Traits) bool { return r.traits&t != 0 }

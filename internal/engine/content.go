@@ -37,7 +37,7 @@ func (x *Exchange) decideContent(doc *dialect.Request) (content, *Reply) {
 	defer session.Close()
 	generates := x.endpoint.Purpose == dialect.Generate
 	texts := x.listTexts(session, doc)
-	conversation := stabilize.Open(session, doc)
+	conversation := stabilize.Open(session, doc, x.route)
 	search := x.engine.tracker.Start(doc, x.query())
 	missing := search.Missing()
 	for _, id := range missing {
@@ -103,7 +103,7 @@ func (x *Exchange) listTexts(session *guard.Session, doc *dialect.Request) []dia
 		t := &texts[i]
 		text := guard.Text{
 			Kind: t.Kind, Content: guard.Digest(t.Digest), Call: guard.Digest(t.CallDigest()), InTail: int(t.Item) >= doc.Tail,
-			Protected: t.Locked || t.Kind == shaping.Reasoning && x.profile.ProtectReasoning,
+			Memo: &t.Memo, Protected: t.Locked || t.Kind == shaping.Reasoning && x.profile.ProtectReasoning,
 		}
 		if t.Kind == shaping.ToolResult {
 			if bare := guard.Digest(t.CallID.Bytes()); text.Call == (guard.Digest{}) {

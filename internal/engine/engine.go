@@ -60,21 +60,22 @@ type Engine struct {
 	refusals *hints.Refusals
 	keeper   *keepalive.Keeper
 
-	budget   *semaphore.Weighted
-	reserved atomic.Int64
+	budget, overdraft *semaphore.Weighted
+	reserved          atomic.Int64
 }
 
 // New returns an Engine, which must be closed.
 func New(config Config) *Engine {
 	e := &Engine{
-		config:   config,
-		parser:   dialect.NewParser(elementMemory),
-		ledger:   guard.New(config.Store, config.Now, config.Logger),
-		tracker:  lineage.NewTracker(lineageMemory),
-		planner:  planner.New(),
-		refusals: hints.NewRefusals(),
-		keeper:   keepalive.New(config.KeepAlive, config.Now),
-		budget:   semaphore.NewWeighted(config.BodyBudget),
+		config:    config,
+		parser:    dialect.NewParser(elementMemory),
+		ledger:    guard.New(config.Store, config.Now, config.Logger),
+		tracker:   lineage.NewTracker(lineageMemory),
+		planner:   planner.New(),
+		refusals:  hints.NewRefusals(),
+		keeper:    keepalive.New(config.KeepAlive, config.Now),
+		overdraft: semaphore.NewWeighted(1),
+		budget:    semaphore.NewWeighted(config.BodyBudget),
 	}
 	config.Recorder.Observe(e.state)
 	return e

@@ -83,9 +83,10 @@ type Exchange struct {
 
 	endpoint dialect.Endpoint
 	destination
-	tenant   string
-	profile  *provider.Profile
-	reserved int64
+	tenant    string
+	profile   *provider.Profile
+	reserved  int64
+	overdrawn bool
 
 	// What Rewrite leaves for the response.
 	receipt  guard.Receipt
@@ -204,12 +205,19 @@ func (x *Exchange) Reserve(size int64) (bypass string) {
 	}
 	e := x.engine
 	more := min(size, e.config.BodyBudget) - x.reserved
-	if more <= 0 {
+	if more <= 0 || x.overdrawn {
 		return ""
 	}
 	if !e.budget.TryAcquire(more) {
 		ctx, cancel := context.WithTimeout(x.ctx, budgetWait)
 		defer cancel()
+		// Bodies that each hold a part and wait for more would wait for ever, so one at a time may overdraw.
+		if x.reserved > 0 {
+			if x.overdrawn = e.overdraft.Acquire(ctx, 1) == nil; x.overdrawn {
+				return ""
+			}
+			return BypassOverloaded
+		}
 		if e.budget.Acquire(ctx, more) != nil {
 			return BypassOverloaded
 		}
@@ -222,6 +230,10 @@ func (x *Exchange) Reserve(size int64) (bypass string) {
 // Release says that the door is done with the request's body. Retry cannot be called after it.
 func (x *Exchange) Release() {
 	x.fallback.release()
+	if x.overdrawn {
+		x.engine.overdraft.Release(1)
+		x.overdrawn = false
+	}
 	if x.reserved > 0 {
 		x.engine.budget.Release(x.reserved)
 		x.engine.reserved.Add(-x.reserved)

@@ -39,6 +39,11 @@ func (x *Exchange) hint(edits []jsonspan.Edit, doc *dialect.Request) []jsonspan.
 	return edits
 }
 
+// MayAskUsage reports, before the body is read, whether Rewrite may need the response uncompressed.
+func (x *Exchange) MayAskUsage() bool {
+	return x.endpoint.Dialect == dialect.Chat && x.route.Mode == policy.Enforce
+}
+
 func (x *Exchange) allowedHints(doc *dialect.Request) hints.Kinds {
 	if x.route.Mode != policy.Enforce || x.untouchable() {
 		return 0
@@ -142,7 +147,7 @@ func (x *Exchange) noteCaching() {
 }
 
 func (x *Exchange) leaveNote() {
-	if id, note, ok := x.finding.Note(); ok {
+	if id, note := x.finding.Note(); note != nil {
 		x.desk.Leave(id, note, lineage.NoteTTL)
 	}
 }

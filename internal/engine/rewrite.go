@@ -173,18 +173,20 @@ func (x *Exchange) Skip(bypass string, size int64, start []byte) *Reply {
 	return x.unreadable(bypass, nil).Reply
 }
 
-// HasEdits reports whether the request may need to be edited for its conversation to stay whole.
-func (x *Exchange) HasEdits() bool {
+// MayEdit reports whether the request may get edits that its conversation will depend on.
+func (x *Exchange) MayEdit() bool { return !x.signed() && x.edits() || x.hasForms() }
+
+func (x *Exchange) hasForms() bool {
 	session := x.openSession()
 	defer session.Close()
 	session.Recall(x.ctx)
-	return session.HasEdits() || x.edits()
+	return session.HasEdits() && !x.signed()
 }
 
 // unreadable forwards a body that could not be parsed, unless it may have reasoning that is bound
 // to forms. body is nil if there is none to look at.
 func (x *Exchange) unreadable(bypass string, body []byte) Outbound {
-	watching := x.untouchable() || x.signed()
+	watching := x.untouchable()
 	x.record.Bypass = bypass
 	if x.route.Mode == policy.Off {
 		x.record.Bypass = BypassOff
@@ -192,7 +194,7 @@ func (x *Exchange) unreadable(bypass string, body []byte) Outbound {
 	}
 	signable := x.endpoint.Dialect != dialect.Chat && x.endpoint.Dialect != dialect.Gemini
 	maySign := body == nil || bytes.Contains(body, []byte(`"signature"`)) || bytes.Contains(body, []byte(`"encrypted_content"`))
-	if !watching && signable && maySign && (x.binds() || x.record.Model == "") && x.HasEdits() {
+	if !watching && signable && maySign && (x.binds() || x.record.Model == "") && x.hasForms() {
 		return Outbound{Reply: x.Refuse(bypass)}
 	}
 	return Outbound{}

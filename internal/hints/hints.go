@@ -51,6 +51,9 @@ func SurveyOf(doc *dialect.Request) (s Survey) {
 	if m, ok := doc.RootMarker(); ok {
 		s = Survey{Count: 1, Stated: m.TTL, Tail: true, root: true}
 	}
+	if doc.Markers == 0 {
+		return s
+	}
 	newest := min(doc.Tail, len(doc.Items)-1)
 	for i, it := range doc.Items {
 		for _, m := range it.Markers {

@@ -54,7 +54,9 @@ func (w *watchedWriter) WriteHeader(status int) {
 		return
 	}
 	if w.started = status >= http.StatusOK; w.started {
-		if w.request.Respond(status, w.Header()) {
+		// A proxy's answer to a client that has left says nothing about the provider.
+		left := status >= http.StatusInternalServerError && w.request.in.Context().Err() != nil
+		if !left && w.request.Respond(status, w.Header()) {
 			w.Header().Del("Content-Length")
 		}
 		w.request.release()

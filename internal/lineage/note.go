@@ -37,12 +37,15 @@ const (
 	noteNumbers    = settingNumbers + maxSettings
 )
 
-// Note returns the id and content of the request's note. It has none if it was a delta.
-func (f *Finding) Note() (id [16]byte, note string, ok bool) {
-	o := f.outline
-	if o.anchors[0] == (jsonspan.Hash{}) {
-		return id, "", false
+// Note returns the id of the request's note, and what writes it. A delta has none.
+func (f *Finding) Note() (id [16]byte, note func() string) {
+	if f.outline.anchors[0] == (jsonspan.Hash{}) {
+		return id, nil
 	}
+	return f.outline.anchors[0].Bytes(), f.outline.encode
+}
+
+func (o *outline) encode() string {
 	h, outcome := o.head, o.Outcome()
 	headMarked := uint64(0)
 	if outcome.HeadMarked {
@@ -68,7 +71,7 @@ func (f *Finding) Note() (id [16]byte, note string, ok bool) {
 			b = binary.LittleEndian.AppendUint16(b, m.label)
 		}
 	}
-	return o.anchors[0].Bytes(), string(b), true
+	return string(b)
 }
 
 func decodeOutline(note string) (*outline, bool) {

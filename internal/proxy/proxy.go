@@ -41,7 +41,7 @@ func New(e *engine.Engine, next http.RoundTripper, logger *slog.Logger) http.Han
 		Transport: &httpdoor.Transport{Engine: e, Next: next, Proxy: true},
 		Rewrite: func(r *httputil.ProxyRequest) {
 			// ReverseProxy tidies these. The provider should see what it would without us.
-			r.Out.URL.RawQuery = r.In.URL.RawQuery
+			r.Out.URL.RawQuery, r.Out.Trailer = r.In.URL.RawQuery, r.In.Trailer
 			for _, name := range [...]string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
 				if values, ok := r.In.Header[name]; ok {
 					r.Out.Header[name] = values

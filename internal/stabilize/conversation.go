@@ -10,6 +10,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/prefixmesh/prefixmesh/guard"
@@ -64,15 +65,17 @@ type Conversation struct {
 	found bool
 	// One of these is set if what was found is a checkpoint of these very messages.
 	ownExact, ownLoose bool
-	inherit            string
-	state              state
+	// answersKnown is set if the mesh saw the request that the tail answers.
+	answersKnown bool
+	inherit      string
+	state        state
 	// stuck is set if a change goes through only because the store cannot be used.
 	stuck    bool
 	absorbed bool
 }
 
 // Open lists the checkpoints that a request may continue.
-func Open(session *guard.Session, doc *dialect.Request) Conversation {
+func Open(session *guard.Session, doc *dialect.Request, route *policy.Route) Conversation {
 	c := Conversation{session: session, doc: doc}
 	c.head = doc.HeadIdentity(dialect.Catalog).Then(doc.HeadIdentity(dialect.BySystem))
 	if doc.Delta {
@@ -80,6 +83,15 @@ func Open(session *guard.Session, doc *dialect.Request) Conversation {
 		return c
 	}
 	end := doc.Prefill
+	// Nearly always this process saw the last turn, and it left nothing to carry on.
+	if bare := c.bareID(doc.Tail); !holds(route) && !doc.Opening() {
+		if checkpoint, ok := session.Known(bare); ok && checkpoint == "" {
+			c.ends = []int{doc.Tail}
+			session.Want(bare)
+			session.Want(c.exactID(doc.Tail))
+			return c
+		}
+	}
 	c.ends = append(make([]int, 0, 5), end)
 	// A request without a new answer adds what the user said since.
 	for at := end - 1; at > max(doc.Tail, end-3) && doc.Items[at-1].Role != dialect.ByModel && !doc.Items[at].Has(dialect.ResultOnly); at-- {
@@ -99,14 +111,31 @@ func Open(session *guard.Session, doc *dialect.Request) Conversation {
 func (c *Conversation) exactID(end int) guard.Digest { return c.doc.Chain(end).Then(c.head).Bytes() }
 
 // looseID names the checkpoint of a request with these messages. It holds the head's identity and
-// then the state, or nothing once requests with different heads have shared it.
+// then the state, or nothing if there is no state, or ambiguous once different heads have shared it.
 func (c *Conversation) looseID(end int) guard.Digest { return c.doc.Chain(end).Bytes() }
+
+// bareID names the one checkpoint of a request that has no state. Many conversations open with the
+// same words, and only a model's turn makes messages one's own.
+func (c *Conversation) bareID(end int) guard.Digest {
+	if c.doc.TurnBefore(end) < 0 {
+		return c.exactID(end)
+	}
+	return c.looseID(end)
+}
+
+// holds reports whether a route has rules that give conversations a state.
+func holds(route *policy.Route) bool {
+	return slices.ContainsFunc(route.Rules(), func(rule string) bool { return !strings.HasPrefix(rule, "shape.") })
+}
 
 func answerID(responseID string) guard.Digest {
 	return jsonspan.HashOfString("answer " + responseID).Bytes()
 }
 
-const headSize = len(guard.Digest{})
+const (
+	headSize  = len(guard.Digest{})
+	ambiguous = "?"
+)
 
 // Resume takes up the latest checkpoint, and tells the guard whether the tail is new.
 func (c *Conversation) Resume(ctx context.Context) {
@@ -117,13 +146,8 @@ func (c *Conversation) Resume(ctx context.Context) {
 		c.found, c.state = true, decode(c.inherit)
 		return
 	}
-	if doc.Tail > doc.Head {
-		_, exact := c.session.Note(ctx, c.exactID(doc.Tail))
-		_, similar := c.session.Note(ctx, c.looseID(doc.Tail))
-		// Many conversations open with the same words. Only a model's turn makes messages one's own.
-		if exact || similar && doc.TurnBefore(doc.Tail) >= 0 {
-			c.session.TailIsNew()
-		}
+	if _, c.answersKnown = c.session.Note(ctx, c.bareID(doc.Tail)); c.answersKnown && doc.Tail > doc.Head {
+		c.session.TailIsNew()
 	}
 	// Within a turn, a checkpoint with this very head beats one that may be another conversation's.
 	turn := 0
@@ -138,8 +162,8 @@ func (c *Conversation) Resume(ctx context.Context) {
 			}
 		}
 		for _, end := range ends {
-			if loose, _ := c.session.Note(ctx, c.looseID(end)); len(loose) >= headSize && !doc.Opening() {
-				c.found, c.ownLoose, c.inherit = true, end == doc.Prefill, loose[headSize:]
+			if loose, ok := c.session.Note(ctx, c.looseID(end)); ok && loose != ambiguous && !doc.Opening() {
+				c.found, c.ownLoose, c.inherit = true, end == doc.Prefill, loose[min(headSize, len(loose)):]
 				return
 			}
 		}
@@ -148,7 +172,7 @@ func (c *Conversation) Resume(ctx context.Context) {
 
 // Lost reports whether the conversation may have a held head that cannot be sent now.
 func (c *Conversation) Lost() bool {
-	return c.stuck || !c.found && !c.doc.Opening() && c.session.Doubtful()
+	return c.stuck || !c.found && !c.answersKnown && !c.doc.Opening() && c.session.Doubtful()
 }
 
 // Decide carries the state over to this request, and has Commit store it. If route is nil it makes
@@ -170,17 +194,18 @@ func (c *Conversation) Decide(ctx context.Context, route *policy.Route, profile 
 	end, checkpoint := c.doc.Prefill, c.state.encode()
 	how := guard.NoteWrite{Overwrite: c.ownExact, Claim: checkpoint != c.inherit}
 	if checkpoint == "" {
-		how.TTL = bareCheckpointTTL
+		// It replaces a checkpoint of another conversation's, which is then not offered to this one.
+		how.TTL, how.Overwrite = bareCheckpointTTL, how.Overwrite || !c.doc.Opening()
+		if c.session.Write(c.bareID(end), "", how); !c.ownExact {
+			return
+		}
 	}
 	c.session.Write(c.exactID(end), checkpoint, how)
-	if !c.session.HasEdits() && !c.session.Writable() {
-		return
-	}
 	head := c.head.Bytes()
 	loose := string(head[:]) + checkpoint
 	if other, ok := c.session.Note(ctx, c.looseID(end)); ok {
-		if how.Overwrite = true; other == "" || other[:headSize] != loose[:headSize] && !c.ownLoose {
-			loose = ""
+		if how.Overwrite = true; !c.ownLoose && !strings.HasPrefix(other, loose[:headSize]) {
+			loose = ambiguous
 		}
 	}
 	c.session.Write(c.looseID(end), loose, how)
