@@ -2,6 +2,8 @@ package extproc
 
 import (
 	"errors"
+	"slices"
+	"unsafe"
 
 	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 	"google.golang.org/grpc/encoding"
@@ -11,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/prefixmesh/prefixmesh/internal/buffer"
+	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
 )
 
 // The stock codec copies a body twice on the way in and once on the way out, into memory that it
@@ -61,17 +64,45 @@ func encode(response *extprocv3.ProcessingResponse) *encoded {
 	return &encoded{mem.BufferSlice{mem.SliceBuffer(wire)}}
 }
 
-// withRequestBody adds a pooled body, which gRPC gives back once sent, to a reply to a request's
-// body. A message that occurs twice on the wire is merged.
-func (e *encoded) withRequestBody(body *[]byte) *encoded {
+// withRequestBody adds a body, whose parts gRPC frees once sent, to a reply to a request's body. A
+// message that occurs twice on the wire is merged.
+func (e *encoded) withRequestBody(body mem.BufferSlice) *encoded {
 	var prefix []byte
+	size := body.Len()
 	for _, field := range [...]protowire.Number{bodyField, bodyMutationField, commonResponseField, requestBodyReplyField} {
-		outer := protowire.AppendVarint(protowire.AppendTag(make([]byte, 0, 24), field, protowire.BytesType), uint64(len(prefix)+len(*body)))
+		outer := protowire.AppendVarint(protowire.AppendTag(make([]byte, 0, 24), field, protowire.BytesType), uint64(len(prefix)+size))
 		prefix = append(outer, prefix...)
 	}
-	e.parts = append(e.parts, mem.SliceBuffer(prefix), mem.NewBuffer(body, pool{}))
+	e.parts = slices.Concat(e.parts, mem.BufferSlice{mem.SliceBuffer(prefix)}, body)
 	return e
 }
+
+// Parts of a body that average less than this are cheaper to copy than to hand over one by one.
+const smallPart = 2 << 10
+
+// edited returns the message's chunk with edits made, sharing its memory where that pays.
+func (m *incoming) edited(edits []jsonspan.Edit) mem.BufferSlice {
+	if len(m.chunk) < (2*len(edits)+8)*smallPart {
+		return pooled(jsonspan.Splice(m.chunk, edits))
+	}
+	base, from := cap(m.backing.ReadOnlyData())-cap(m.chunk), 0
+	parts := make(mem.BufferSlice, 0, 2*len(edits)+1)
+	keep := func(until int) {
+		if from < until {
+			parts = append(parts, m.backing.Slice(base+from, base+until))
+		}
+	}
+	for _, e := range edits {
+		if keep(int(e.Start)); e.Text != "" {
+			parts = append(parts, mem.SliceBuffer(unsafe.Slice(unsafe.StringData(e.Text), len(e.Text)))) // gRPC only reads it
+		}
+		from = int(e.End)
+	}
+	keep(len(m.chunk))
+	return parts
+}
+
+func pooled(body *[]byte) mem.BufferSlice { return mem.BufferSlice{mem.NewBuffer(body, pool{})} }
 
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	if e, ok := v.(*encoded); ok {

@@ -9,6 +9,7 @@ import (
 	"github.com/prefixmesh/prefixmesh/internal/buffer"
 	"github.com/prefixmesh/prefixmesh/internal/coding"
 	"github.com/prefixmesh/prefixmesh/internal/engine"
+	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
 )
 
 // A buffered body of unknown length arrives all at once, so room is reserved on a guess.
@@ -210,27 +211,24 @@ func (s *stream) rewrite(body []byte, last bool) {
 	s.settle()
 }
 
-// forward sends the whole request: the rewritten body if there is one, and otherwise the original.
+// forward sends the whole request: the original, with any edits.
 func (s *stream) forward(out engine.Outbound, original []byte, last bool) {
 	for name, value := range out.Header {
 		s.change(name, value)
 	}
-	if out.Body != nil && s.length >= 0 {
-		s.change("content-length", strconv.Itoa(len(*out.Body)))
+	if len(out.Edits) > 0 && s.length >= 0 {
+		s.change("content-length", strconv.Itoa(out.Size))
 	}
 	switch {
 	case s.modes.request == duplex:
-		if out.Body != nil {
-			original = *out.Body
-		}
+		body := jsonspan.Splice(original, out.Edits)
+		defer buffer.Put(body)
 		s.send(headersReply(s.takeChanges(), nil))
-		s.stream(requestSide, original, last, nil)
-		buffer.Put(out.Body)
-	case out.Body != nil:
-		s.send(requestBodyReply(s.takeChanges()).withRequestBody(out.Body))
+		s.stream(requestSide, *body, last, nil)
 	case s.held != nil:
-		s.send(requestBodyReply(nil).withRequestBody(s.held))
-		s.held = nil
+		s.send(requestBodyReply(s.takeChanges()).withRequestBody(pooled(jsonspan.Splice(original, out.Edits))))
+	case len(out.Edits) > 0:
+		s.send(requestBodyReply(s.takeChanges()).withRequestBody(s.message.edited(out.Edits)))
 	default:
 		s.send(requestBodyUnchanged)
 	}

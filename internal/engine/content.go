@@ -180,7 +180,7 @@ func (x *Exchange) collectEdits(session *guard.Session, doc *dialect.Request, te
 			continue
 		}
 		if c.edits == nil {
-			c.edits = make([]jsonspan.Edit, 0, len(texts)-i+4)
+			c.edits = make([]jsonspan.Edit, 0, (len(texts)-i)/4+4)
 		}
 		span := doc.SpanOf(&texts[i])
 		c.edits, x.removed = append(c.edits, jsonspan.Edit{Span: span, Text: form}), x.removed+int64(span.Len()-len(form))

@@ -25,8 +25,10 @@ import (
 
 // Outbound is what to do with a request.
 type Outbound struct {
-	// Body is nil if the client's bytes go as they are. The door gives it to buffer.Put when done.
-	Body *[]byte
+	// Edits, in order, turn the client's bytes into the Size bytes that go upstream. A door makes
+	// them as it sends, which spares a copy of the body.
+	Edits []jsonspan.Edit
+	Size  int
 	// Header holds headers to set, and to remove where the value is empty.
 	Header map[string]string
 	// Reply is not nil if the request must not be forwarded.
@@ -42,10 +44,12 @@ func (o *Outbound) set(name, value string) {
 
 // fallback is a request with its content edits and without its hints.
 type fallback struct {
-	body  []byte
-	owned *[]byte // holds body, if the engine made it
-	edits []jsonspan.Edit
-	betas []string
+	body []byte
+	// replaced is set if body is not the client's bytes, and owned then holds it if it is pooled.
+	replaced bool
+	owned    *[]byte
+	edits    []jsonspan.Edit
+	betas    []string
 }
 
 func (f *fallback) release() {
@@ -78,7 +82,7 @@ func (x *Exchange) Rewrite(body []byte) (out Outbound) {
 	if reply != nil {
 		return Outbound{Reply: reply}
 	}
-	x.fallback = fallback{body: doc.Body, edits: content.edits, betas: content.applied.Betas}
+	x.fallback = fallback{body: doc.Body, replaced: &doc.Body[0] != &body[0], edits: content.edits, betas: content.applied.Betas}
 	if content.restructured {
 		doc = x.restructure(doc, content.edits)
 		if markers := content.applied.Remark(doc); len(markers) > 0 {
@@ -93,8 +97,8 @@ func (x *Exchange) Rewrite(body []byte) (out Outbound) {
 		x.fallback.edits = append(x.fallback.edits, limit...)
 		x.credit(len(limit) > 0, "request.first_turn")
 	}
-	out = x.outbound(x.hint(slices.Clip(x.fallback.edits), doc))
-	x.holdWarm(doc, out)
+	out = x.outbound(x.hint(slices.Clone(x.fallback.edits), doc))
+	x.holdWarm(doc, body, out)
 	return out
 }
 
@@ -237,19 +241,24 @@ func (x *Exchange) restructure(doc *dialect.Request, edits []jsonspan.Edit) *dia
 	}
 	doc.Release()
 	buffer.Put(x.fallback.owned)
-	x.fallback.body, x.fallback.owned, x.fallback.edits = *body, body, nil
+	x.fallback = fallback{body: *body, replaced: true, owned: body, betas: x.fallback.betas}
 	x.finding.Added = -1
 	return next
 }
 
-// outbound splices edits into the request, and sets the headers that go with the result.
+// outbound returns the request with these edits, and the headers that go with the result.
 func (x *Exchange) outbound(edits []jsonspan.Edit) (out Outbound) {
 	f := &x.fallback
 	if x.record.BytesOut = x.record.BytesIn; len(edits) == 0 && f.owned == nil {
-		return out
+		return Outbound{Size: x.record.BytesIn}
 	}
-	out.Body = jsonspan.Splice(f.body, edits)
-	x.record.BytesOut = len(*out.Body)
+	if f.replaced {
+		body := jsonspan.Splice(f.body, edits)
+		edits = []jsonspan.Edit{{Span: jsonspan.Span{End: int32(x.record.BytesIn)}, Text: string(*body)}}
+		buffer.Put(body)
+	}
+	out.Edits, out.Size = edits, jsonspan.Order(edits, x.record.BytesIn)
+	x.record.BytesOut = out.Size
 	for _, name := range [...]string{"content-encoding", "content-md5", "content-digest"} {
 		if x.head.Header.Get(name) != "" {
 			out.set(name, "")

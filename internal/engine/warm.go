@@ -25,14 +25,16 @@ func (x *Exchange) keepsAlive(doc *dialect.Request) bool {
 }
 
 // holdWarm prepares the read that would keep the request cached.
-func (x *Exchange) holdWarm(doc *dialect.Request, out Outbound) {
+func (x *Exchange) holdWarm(doc *dialect.Request, original []byte, out Outbound) {
 	if !x.turn.KeepAlive || !x.explicit() {
 		return
 	}
 	sent := doc
-	if out.Body != nil {
+	if len(out.Edits) > 0 {
+		body := jsonspan.Splice(original, out.Edits)
+		defer buffer.Put(body)
 		var err error
-		if sent, err = x.engine.parser.Parse(doc.Dialect, x.tenant, *out.Body); err != nil {
+		if sent, err = x.engine.parser.Parse(doc.Dialect, x.tenant, *body); err != nil {
 			return
 		}
 		defer sent.Release()

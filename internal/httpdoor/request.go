@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"sync"
 
 	"github.com/prefixmesh/prefixmesh/internal/buffer"
 	"github.com/prefixmesh/prefixmesh/internal/engine"
@@ -25,8 +24,6 @@ type request struct {
 	read  *payload
 	whole bool
 	out   engine.Outbound
-	// rewritten holds out.Body.
-	rewritten *payload
 }
 
 // prepare reads as much of the body as the engine wants, and has it decide. The error is that of
@@ -48,16 +45,9 @@ func (r *request) prepare() error {
 		r.out.Reply = r.Skip(bypass, r.in.ContentLength, *held)
 	default:
 		r.whole = true
-		r.adopt(r.Rewrite(*held))
+		r.out = r.Rewrite(*held)
 	}
 	return nil
-}
-
-func (r *request) adopt(out engine.Outbound) {
-	r.rewritten.release()
-	if r.out, r.rewritten = out, nil; out.Body != nil {
-		r.rewritten = newPayload(out.Body)
-	}
 }
 
 func (r *request) readBody() (held *[]byte, bypass string, err error) {
@@ -117,19 +107,19 @@ func (r *request) outgoing() *http.Request {
 		}
 	}
 
-	body := r.read
-	if r.rewritten != nil {
-		if body = r.rewritten; r.in.Header.Get("Content-Length") != "" {
-			edit().Set("Content-Length", strconv.Itoa(len(*body.bytes)))
-		}
+	body, edits := r.read, r.out.Edits
+	if len(edits) > 0 && r.in.Header.Get("Content-Length") != "" {
+		edit().Set("Content-Length", strconv.Itoa(r.out.Size))
 	}
 	switch {
 	case r.whole && len(*body.bytes) == 0:
 		out.Body, out.GetBody, out.ContentLength, out.TransferEncoding = http.NoBody, nil, 0, nil
 	case r.whole:
-		out.Body, out.GetBody = body.open(), func() (io.ReadCloser, error) { return body.open(), nil }
+		out.Body, out.GetBody = body.open(edits), func() (io.ReadCloser, error) { return body.open(edits), nil }
 		if len(r.in.Trailer) == 0 {
-			out.ContentLength, out.TransferEncoding = int64(len(*body.bytes)), nil
+			if out.ContentLength, out.TransferEncoding = int64(len(*body.bytes)), nil; len(edits) > 0 {
+				out.ContentLength = int64(r.out.Size)
+			}
 		}
 	case body != nil:
 		out.Body = readCloser{io.MultiReader(bytes.NewReader(bytes.Clone(*body.bytes)), r.in.Body), r.in.Body}
@@ -137,78 +127,9 @@ func (r *request) outgoing() *http.Request {
 	return out
 }
 
-// release gives up the bodies, once whatever is sending one has closed it too.
+// release gives up the body, once whatever is sending it has closed it too.
 func (r *request) release() {
 	r.Release()
 	r.read.release()
-	r.rewritten.release()
-	r.read, r.rewritten, r.out.Body = nil, nil, nil
-}
-
-// A payload is a pooled body. A transport may still be reading it after RoundTrip has returned, and
-// may close a reader while reading it, so the buffer goes back only when no one can reach it.
-type payload struct {
-	mu    sync.Mutex
-	bytes *[]byte
-	users int
-}
-
-func newPayload(b *[]byte) *payload { return &payload{bytes: b, users: 1} }
-
-func (p *payload) open() io.ReadCloser {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.users++
-	return &payloadReader{payload: p}
-}
-
-func (p *payload) release() {
-	if p != nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.leave()
-	}
-}
-
-func (p *payload) leave() {
-	if p.users--; p.users == 0 {
-		buffer.Put(p.bytes)
-		p.bytes = nil
-	}
-}
-
-type payloadReader struct {
-	*payload
-	offset int
-	closed bool
-	ended  bool
-}
-
-func (r *payloadReader) Read(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case r.ended:
-		return 0, io.EOF
-	case r.closed || r.bytes == nil:
-		return 0, http.ErrBodyReadAfterClose
-	}
-	n := copy(p, (*r.bytes)[r.offset:])
-	if r.offset += n; r.offset < len(*r.bytes) {
-		return n, nil
-	}
-	// HTTP/2 closes a request's body only when the response ends, which may be minutes away.
-	r.ended, r.closed = true, true
-	r.leave()
-	return n, io.EOF
-}
-
-func (r *payloadReader) Close() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.closed {
-		r.closed = true
-		r.leave()
-	}
-	return nil
+	r.read, r.out.Edits = nil, nil
 }

@@ -71,7 +71,7 @@ func (t *Transport) exchange(r *request) (*http.Response, error) {
 	start, readErr := io.ReadAll(io.LimitReader(response.Body, engine.ErrorBodyLimit))
 	if out, ok := r.Retry(response.StatusCode, response.Header.Get("Content-Encoding"), start); ok {
 		_ = response.Body.Close() // the retry's response takes its place
-		r.adopt(out)
+		r.out = out
 		return t.send(r)
 	}
 	rest := io.Reader(response.Body)

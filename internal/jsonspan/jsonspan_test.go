@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
@@ -39,6 +40,13 @@ func TestRemoveTakesOneComma(t *testing.T) {
 		at := int32(strings.Index(text, "X"))
 		assert.Equal(t, want, string(*Splice([]byte(text), []Edit{Remove([]byte(text), Span{at, at + 1})})))
 	}
+}
+
+func TestReaderMakesEditsAtAnyReadSize(t *testing.T) {
+	data, edits := []byte("0123456789"), []Edit{Insert(10, "end"), {Span{2, 5}, "x"}, Insert(2, "["), Insert(5, "]"), Insert(5, "!"), {Span{7, 8}, ""}}
+	const want = "01[x]!5689end"
+	assert.Equal(t, want, string(*Splice(data, edits)))
+	assert.NoError(t, iotest.TestReader(&Reader{Data: data, Edits: edits}, []byte(want)))
 }
 
 func FuzzScanAgreesWithTheStandardLibrary(f *testing.F) {

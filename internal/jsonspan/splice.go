@@ -2,6 +2,7 @@ package jsonspan
 
 import (
 	"cmp"
+	"io"
 	"slices"
 
 	"github.com/prefixmesh/prefixmesh/internal/buffer"
@@ -16,24 +17,50 @@ type Edit struct {
 // Insert returns the edit that adds text before the byte at offset.
 func Insert(offset int32, text string) Edit { return Edit{Span{offset, offset}, text} }
 
-// Splice returns a pooled copy of data with the edits made, which must not overlap. Insertions at
-// one place keep their order. It sorts edits in place.
-func Splice(data []byte, edits []Edit) *[]byte {
+// Order sorts edits, which must not overlap, and returns the size that data of a size has after them.
+// Insertions at one place keep their order.
+func Order(edits []Edit, size int) int {
 	slices.SortStableFunc(edits, func(a, b Edit) int {
 		return cmp.Or(int(a.Start-b.Start), int(a.End-b.End))
 	})
-	size := len(data)
 	for _, e := range edits {
 		size += len(e.Text) - e.Len()
 	}
-	out := buffer.Get(size)
-	written, from := (*out)[:0], int32(0)
-	for _, e := range edits {
-		written = append(append(written, data[from:e.Start]...), e.Text...)
-		from = e.End
-	}
-	*out = append(written, data[from:]...)
+	return size
+}
+
+// Splice returns a pooled copy of data with the edits made. It sorts edits in place.
+func Splice(data []byte, edits []Edit) *[]byte {
+	out := buffer.Get(Order(edits, len(data)))
+	_, _ = (&Reader{Data: data, Edits: edits}).Read(*out) // which it fills
 	return out
+}
+
+// A Reader reads Data with Edits, which are in Order, made on the way.
+type Reader struct {
+	Data  []byte
+	Edits []Edit
+	// Of Data, and then of the first edit's text, so much has been read.
+	offset, inserted int
+}
+
+// Read returns io.EOF with the last bytes.
+func (r *Reader) Read(p []byte) (n int, err error) {
+	for ; len(r.Edits) > 0; r.Edits = r.Edits[1:] {
+		e := &r.Edits[0]
+		kept := copy(p[n:], r.Data[r.offset:e.Start])
+		added := copy(p[n+kept:], e.Text[r.inserted:])
+		n, r.offset, r.inserted = n+kept+added, r.offset+kept, r.inserted+added
+		if r.offset < int(e.Start) || r.inserted < len(e.Text) {
+			return n, nil
+		}
+		r.offset, r.inserted = int(e.End), 0
+	}
+	kept := copy(p[n:], r.Data[r.offset:])
+	if r.offset += kept; r.offset == len(r.Data) {
+		err = io.EOF
+	}
+	return n + kept, err
 }
 
 // Append returns the edit that adds a member at the end of the object or array at container.

@@ -224,7 +224,11 @@ func (s *Search) Conclude(held Held) Finding {
 	f.Hash = doc.Chain(len(doc.Items)).Then(s.key.hash())
 	f.HeadHash = s.key.toolsID.Then(s.key.systemID).With(jsonspan.Hash{Lo: uint64(s.key.model)})
 	if p := f.Predecessor; p != nil {
-		trace.Conversation, trace.Turn, f.Idle = p.Conversation, p.Turn+1, max(s.query.Now.Sub(p.At), 0)
+		f.Idle = max(s.query.Now.Sub(p.At), 0)
+		// The same question under another head is another conversation.
+		if !doc.Opening() || !f.Broken() || f.Prefix == Compacted {
+			trace.Conversation, trace.Turn = p.Conversation, p.Turn+1
+		}
 	}
 	if !doc.Delta {
 		f.Shared = s.share(trace)
