@@ -21,12 +21,13 @@ dist=$(cd "$DIST" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$root"
+export GOFLAGS="-trimpath ${GOFLAGS:-}"
 
 for platform; do
 	name=prefixmesh_${version}_${platform%/*}_${platform#*/}
 	mkdir -p "$work/$name/envoy" "$work/$name/policy"
 	CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} \
-		go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$work/$name/prefixmesh" ./cmd/prefixmesh
+		go build -ldflags "-s -w -X main.version=$version" -o "$work/$name/prefixmesh" ./cmd/prefixmesh
 	find . -maxdepth 1 \( -name README.md -o -name 'LICENSE*' \) -exec cp {} "$work/$name" \;
 	cp -R docs k8s "$work/$name"
 	cp envoy/*.yaml "$work/$name/envoy"
