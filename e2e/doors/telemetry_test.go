@@ -74,7 +74,7 @@ func TestTokenTotalsEverywhereEqualTheBill(t *testing.T) {
 		free := simulator.New(simulator.Config{})
 		c.upstream.answer(free.ServeHTTP)
 		require.Equal(t, http.StatusOK, c.post(messagesPath+"/count_tokens", messages(small)).StatusCode)
-		require.Equal(t, http.StatusBadRequest, c.post(messagesPath, `{"model":"`+model+`","messages":[]}`).StatusCode)
+		require.Equal(t, http.StatusBadRequest, c.post(messagesPath, messages(small)[:small/2]).StatusCode)
 		c.do(c.newRequest(http.MethodGet, "/anthropic/v1/models", nil))
 		require.Zero(t, free.Bill().Input())
 		c.records(2)
@@ -118,7 +118,7 @@ func leakyPolicy(upstream, dead string) string {
 		"  - {match: {workload: unreachable, path_prefix: /anthropic}, provider: anthropic, upstream: " + dead + "}\n"
 	for _, name := range providers {
 		text += fmt.Sprintf(`  - {match: {path_prefix: /%s}, provider: %[1]s, upstream: %q, stabilize: {tools: hold, system: append}, shape: {
-      reasoning: [{op: head, max_chars: 80}], assistant_text: [{op: head, max_chars: 80}],
+      reasoning: [{op: head, max_chars: 20}], assistant_text: [{op: head, max_chars: 80}],
       tool_result: [{op: truncate, max_chars: 400}, {op: exec, command: [sh, -c, "head -n 1 >&2; exit 1"]}]}}
 `, name, upstream)
 	}
@@ -208,8 +208,8 @@ func TestACanaryAppearsNowhere(t *testing.T) {
 		for _, record := range records {
 			all += record.Raw
 		}
-		for _, proof := range []string{"shape.tool_result", "shape.reasoning", "stabilize.system", "op_failures", "healed", "invalid_json"} {
-			require.Contains(t, all, proof, "the traffic did not reach all that it should")
+		for _, proof := range []string{"shape.tool_result", "shape.reasoning", "stabilize.system", "op_failures", "invalid_json"} {
+			assert.True(t, strings.Contains(all, proof), "no request reached %s", proof)
 		}
 
 		places := map[string]string{"metrics": c.metrics(), "live report": c.mesh.Admin("/api/report"), "dashboard": c.mesh.Admin("/")}

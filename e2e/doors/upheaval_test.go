@@ -4,9 +4,9 @@ package doors
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"iter"
 	"net/http"
 	"os"
@@ -84,12 +84,14 @@ type player struct {
 type outcome struct {
 	requests, shaped int64
 	breaks           []string
-	rejected         []string // by the provider, beyond what it rejects without the mesh
+	rejected         []string // by the provider, or accepted without their reasoning
 }
 
 func newProvider(s source) *simulator.Simulator {
-	// The clock stands still, and older models bind their thinking as the newest do.
-	return simulator.New(simulator.Config{Provider: s.provider, Now: new(simulator.Clock).Now, BindAllModels: true})
+	// The clock stands still. Older models bind their thinking as the newest do, except for the two clients
+	// that change their own prefix when they resume, and would be rejected from then on.
+	binds := s.name != "opencode-anthropic" && s.name != "qwen-anthropic"
+	return simulator.New(simulator.Config{Provider: s.provider, Now: new(simulator.Clock).Now, BindAllModels: binds})
 }
 
 func (p *player) play(c caller, key string) {
@@ -116,24 +118,6 @@ func (p *player) play(c caller, key string) {
 	received := c.arrived().body
 	require.NoError(c.t, p.judge.Observe(recorded.Path, recorded.Body, received))
 	p.saved += len(recorded.Body) - len(received)
-}
-
-// rejectedDirectly returns which of a source's requests the provider rejects without the mesh.
-func rejectedDirectly(t *testing.T, s source) (rejected []bool) {
-	provider := newProvider(s)
-	for recorded := range s.requests {
-		if recorded.Method == http.MethodPost {
-			request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://127.0.0.1"+recorded.Path, bytes.NewReader(recorded.Body))
-			require.NoError(t, err)
-			request.Header = recorded.Header
-			response, err := provider.RoundTrip(request)
-			require.NoError(t, err)
-			_, _ = io.Copy(io.Discard, response.Body)
-			require.NoError(t, response.Body.Close())
-			rejected = append(rejected, response.StatusCode != http.StatusOK)
-		}
-	}
-	return rejected
 }
 
 // upheave plays all the sources side by side, so that each meets every event at the same share of its length.
@@ -183,11 +167,9 @@ func upheave(t *testing.T, d door, binary string, all []source) (o outcome) {
 		for _, b := range p.judge.Breaks() {
 			o.breaks = append(o.breaks, fmt.Sprint(p.name, ": ", b))
 		}
-		if p.upstream.Bill().Rejected > 0 {
-			for i, directly := range rejectedDirectly(t, p.source) {
-				if exchanges[i].Rejection != "" && !directly {
-					o.rejected = append(o.rejected, fmt.Sprintf("%s: request %d: %s", p.name, i+1, exchanges[i].Rejection))
-				}
+		for i, exchange := range exchanges {
+			if exchange.Rejection != "" || exchange.DroppedReasoning > 0 {
+				o.rejected = append(o.rejected, fmt.Sprintf("%s: request %d: %s", p.name, i+1, cmp.Or(exchange.Rejection, "reasoning dropped")))
 			}
 		}
 	}

@@ -196,3 +196,11 @@ func get(url string) (string, error) {
 	}
 	return string(body), err
 }
+
+// StartProcess starts any other server, with no environment but env, and waits until readyURL answers 200.
+func StartProcess(t testing.TB, readyURL string, args, env []string) *Process {
+	t.Helper()
+	p := newProcess(t, readyURL, args, env)
+	p.Start()
+	return p
+}

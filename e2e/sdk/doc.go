@@ -1,0 +1,2 @@
+// Package sdk tests the library with the providers' own Go SDKs. It has no code but tests.
+package sdk
