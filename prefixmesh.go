@@ -20,8 +20,11 @@ import (
 	"github.com/prefixmesh/prefixmesh/telemetry"
 )
 
-// DefaultBodyBudget is the default of Options.BodyBudget.
-const DefaultBodyBudget = 128 << 20
+// The defaults of the budgets in Options.
+const (
+	DefaultBodyBudget  = 128 << 20
+	DefaultCacheBudget = 80 << 20
+)
 
 // Options configures an Engine. The zero value is a working default.
 type Options struct {
@@ -45,6 +48,9 @@ type Options struct {
 	// BodyBudget bounds the bytes of request bodies being processed at once. A request past it
 	// waits briefly, and is then forwarded unprocessed.
 	BodyBudget int64
+	// CacheBudget bounds the bytes that are kept to recognise running conversations. Past it,
+	// requests cost more CPU and more reads of the store, and nothing else.
+	CacheBudget int
 	// KeepAliveTransport sends the reads of routes that ask for keep_alive. Nil means http.DefaultTransport.
 	KeepAliveTransport http.RoundTripper
 	// Tap is shown each model request as the client sent it, prompt and credentials included. It
@@ -59,8 +65,8 @@ type Engine engine.Engine
 
 // New returns an Engine, which should be closed. A store that is down is no error.
 func New(o Options) (*Engine, error) {
-	if o.BodyBudget < 0 {
-		return nil, errors.New("prefixmesh: BodyBudget is negative")
+	if o.BodyBudget < 0 || o.CacheBudget < 0 {
+		return nil, errors.New("prefixmesh: a budget is negative")
 	}
 	recorder, err := telemetry.New(telemetry.Options{TracerProvider: o.TracerProvider, MeterProvider: o.MeterProvider, Sinks: o.Sinks})
 	if err != nil {
@@ -68,7 +74,8 @@ func New(o Options) (*Engine, error) {
 	}
 	config := engine.Config{
 		Policy: o.Policy, Store: o.Store, Recorder: recorder, Logger: cmp.Or(o.Logger, slog.Default()), Now: o.Now,
-		Workload: o.Workload, BodyBudget: cmp.Or(o.BodyBudget, DefaultBodyBudget), KeepAlive: orDefault(o.KeepAliveTransport), Tap: o.Tap,
+		BodyBudget: cmp.Or(o.BodyBudget, DefaultBodyBudget), CacheBudget: cmp.Or(o.CacheBudget, DefaultCacheBudget),
+		Workload: o.Workload, KeepAlive: orDefault(o.KeepAliveTransport), Tap: o.Tap,
 	}
 	if config.Now == nil {
 		config.Now = time.Now

@@ -17,10 +17,7 @@ import (
 	"github.com/prefixmesh/prefixmesh/internal/recent"
 )
 
-const (
-	copyBytes  = 24 << 20
-	scopeCount = 4096
-)
+const scopeCount = 4096
 
 // A Ledger reads and writes records in a Store, and keeps copies of them in memory.
 type Ledger struct {
@@ -45,8 +42,9 @@ type Ledger struct {
 	stopped chan struct{}
 }
 
-// New returns a Ledger on a store. It does not fail if the store is down, but connects later.
-func New(store Store, now func() time.Time, logger *slog.Logger) *Ledger {
+// New returns a Ledger that keeps about copyBytes of copies. It does not fail if the store is down,
+// but connects later.
+func New(store Store, copyBytes int, now func() time.Time, logger *slog.Logger) *Ledger {
 	l := &Ledger{
 		store: store, shared: store.Shared(), now: now, logger: logger,
 		copies:     recent.New[recordID, record](copyBytes),

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,17 +29,17 @@ With none, it asks ` + localAdmin + `.`,
 		RunE: func(cmd *cobra.Command, sources []string) error {
 			query, err := report.ParseQuery(by, since, until, time.Now())
 			if err != nil {
-				return err
+				return usageError{err}
 			}
 			if query.Target = target; cmd.Flags().Changed("target") && !isRatio(target) {
-				return fmt.Errorf("target: %v is not a ratio above 0 and at most 1, such as 0.95", target)
+				return usagef("--target: %v is not a ratio above 0 and at most 1, such as 0.95", target)
 			}
 			if asJSON {
 				formatName = string(report.JSON)
 			}
 			format, err := report.ParseFormat(formatName)
 			if err != nil {
-				return err
+				return usageError{err}
 			}
 			if len(sources) == 0 {
 				sources = []string{localAdmin}

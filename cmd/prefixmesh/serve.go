@@ -35,7 +35,7 @@ const closeTimeout = 3 * time.Second
 type serveFlags struct {
 	policy, store, log, record, workload string
 	allowExec                            bool
-	bodyMiB, storeMiB                    int
+	bodyMiB, cacheMiB, storeMiB          int
 	listenFlags
 }
 
@@ -56,8 +56,8 @@ changes, and on SIGHUP. Spans and metrics are exported as the standard OTEL_ var
   prefixmesh serve --policy policy.yaml --proxy off --store redis://valkey:6379 --log -`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if f.bodyMiB <= 0 {
-				return usagef("--body-memory must be at least 1")
+			if min(f.bodyMiB, f.cacheMiB, f.storeMiB) <= 0 {
+				return usagef("--body-memory, --cache-memory and --store-size must be at least 1")
 			}
 			return f.serve(cmd.Context(), cmd.OutOrStdout(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		},
@@ -74,6 +74,7 @@ changes, and on SIGHUP. Spans and metrics are exported as the standard OTEL_ var
 	flags.StringVar(&f.workload, "workload", "", "`NAME` for requests with no x-prefixmesh-workload header (default: the client's product name)")
 	flags.StringVar(&f.record, "record", "", "write every model request, prompts included, to `FILE` for replay")
 	flags.IntVar(&f.bodyMiB, "body-memory", prefixmesh.DefaultBodyBudget>>20, "`MiB` of request bodies to process at once")
+	flags.IntVar(&f.cacheMiB, "cache-memory", prefixmesh.DefaultCacheBudget>>20, "`MiB` for recognising running conversations")
 	flags.IntVar(&f.storeMiB, "store-size", 1024, "`MiB` that a store in a directory may grow to")
 	flags.DurationVar(&f.drain, "shutdown-timeout", 20*time.Second, "how long open requests may take to finish after SIGTERM")
 	flags.StringVar(&f.cert, "extproc-cert", "", "serve the processor over TLS with this PEM certificate `FILE`")
@@ -89,7 +90,7 @@ func (f *serveFlags) serve(ctx context.Context, stdout io.Writer, logger *slog.L
 	closing := func(closer func() error) { err = errors.Join(err, closer()) }
 	upstreams, live := proxy.NewTransport(), &report.Live{}
 	options := prefixmesh.Options{
-		Workload: f.workload, Logger: logger, BodyBudget: int64(f.bodyMiB) << 20,
+		Workload: f.workload, Logger: logger, BodyBudget: int64(f.bodyMiB) << 20, CacheBudget: f.cacheMiB << 20,
 		KeepAliveTransport: upstreams, Sinks: []telemetry.Sink{live},
 	}
 	if options.Policy, err = f.watchPolicy(ctx, logger); err != nil {

@@ -54,11 +54,11 @@ func (b *builder) pack() (e *Element) {
 			texts [1]Text
 		}{}
 		e, texts = &packed.Element, packed.texts[:0]
-	case len(b.Texts) <= 3 && len(b.Calls) == 1:
+	case len(b.Texts) <= 2 && len(b.Calls) == 1:
 		packed := &struct {
 			Element
 			calls [1]Call
-			texts [3]Text
+			texts [2]Text
 		}{}
 		e, texts, calls = &packed.Element, packed.texts[:0], packed.calls[:0]
 	default:
@@ -66,7 +66,7 @@ func (b *builder) pack() (e *Element) {
 	}
 	e.facts = b.facts
 	e.Texts, e.Calls, e.Markers = append(texts, b.Texts...), append(calls, b.Calls...), append([]Marker(nil), b.Markers...)
-	e.footprint = int32(224 + 64*cap(e.Texts) + 48*cap(e.Calls) + 24*cap(e.Markers))
+	e.footprint = int32(176 + 56*cap(e.Texts) + 48*cap(e.Calls) + 24*cap(e.Markers))
 	return e
 }
 

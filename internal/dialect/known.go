@@ -20,6 +20,8 @@ const (
 	// to something before it: those of this size, and one in so many of the others.
 	landmarkSize  = 4096
 	landmarkShare = 8
+	// landmarkWeight is that of the cache entry alone, since the element is charged to its run.
+	landmarkWeight = 48
 )
 
 // run follows the elements of one list.
@@ -85,7 +87,7 @@ func (r *run) rejoin(place uint64, raw jsonspan.Hash, size int) *Element {
 // learn adds an element that has just been built.
 func (r *run) learn(place uint64, e *Element) {
 	if isLandmark(e.raw, int(e.size)) {
-		r.known.Put(e.raw.Lo, e, int(e.footprint))
+		r.known.Put(e.raw.Lo, e, landmarkWeight)
 	}
 	r.add(place, e)
 }

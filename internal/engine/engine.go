@@ -27,12 +27,6 @@ const MaxBody = 32 << 20
 // PeekSize is how much of a body that is not read is searched for the model.
 const PeekSize = 16 << 10
 
-// What the engine remembers, besides the ledger's copies, in bytes.
-const (
-	elementMemory = 24 << 20
-	lineageMemory = 16 << 20
-)
-
 // Config is what an Engine is made of. Only Workload and Tap may be left out.
 type Config struct {
 	Policy   policy.Source
@@ -44,6 +38,8 @@ type Config struct {
 	Workload string
 	// BodyBudget bounds the bytes of the request bodies that are in memory at once.
 	BodyBudget int64
+	// CacheBudget bounds what is remembered of earlier requests, all of which can be worked out or fetched again.
+	CacheBudget int
 	// KeepAlive sends the reads that keep caches warm.
 	KeepAlive http.RoundTripper
 	// Tap is shown each model request as the client sent it, decoded. It must not keep the body.
@@ -68,9 +64,9 @@ type Engine struct {
 func New(config Config) *Engine {
 	e := &Engine{
 		config:    config,
-		parser:    dialect.NewParser(elementMemory),
-		ledger:    guard.New(config.Store, config.Now, config.Logger),
-		tracker:   lineage.NewTracker(lineageMemory),
+		parser:    dialect.NewParser(config.CacheBudget * 5 / 8),
+		ledger:    guard.New(config.Store, config.CacheBudget/4, config.Now, config.Logger),
+		tracker:   lineage.NewTracker(config.CacheBudget / 8),
 		planner:   planner.New(),
 		refusals:  hints.NewRefusals(),
 		keeper:    keepalive.New(config.KeepAlive, config.Now),

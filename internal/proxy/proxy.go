@@ -2,6 +2,7 @@
 package proxy
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -56,7 +57,7 @@ func New(e *engine.Engine, next http.RoundTripper, logger *slog.Logger) http.Han
 				return
 			}
 			if r.Context().Err() == nil {
-				logger.Warn("an upstream could not be reached", "error", err)
+				logger.Warn("an upstream could not be reached", "cause", cause(err))
 			}
 			refuse(w, http.StatusBadGateway, "api_error", "the upstream could not be reached")
 		},
@@ -75,6 +76,18 @@ func New(e *engine.Engine, next http.RoundTripper, logger *slog.Logger) http.Han
 		}
 		reverse.ServeHTTP(w, r)
 	})
+}
+
+// cause describes a failure to reach an upstream. net/http's other errors quote what the upstream
+// sent, which may quote the prompt.
+func cause(err error) string {
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		return network.Error()
+	}
+	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return certificate.Error()
+	}
+	return "the connection ended, or the answer was not HTTP"
 }
 
 // refuse answers in a shape that the clients of Anthropic and OpenAI both understand.
