@@ -21,15 +21,21 @@ func printed(t *testing.T) (*Result, string) {
 	return result, b.String()
 }
 
-func TestEveryAgentPaysLessAndTheMeshBreaksNothing(t *testing.T) {
+func TestNoAgentPaysMoreAndTheMeshBreaksNothing(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
 	result, text := printed(t)
 	for _, row := range result.Rows {
+		assert.Zero(t, row.Mesh.MeshBreaks+row.Mesh.Rejected+row.Direct.Rejected, row.Name)
+		assert.False(t, row.Mesh.AssumedPrice, row.Name)
+		if row.Name == "prunes-history" {
+			assert.Equal(t, row.Direct.Cost, row.Mesh.Cost)
+			assert.Equal(t, 2*conversations, row.Mesh.ClientBreaks)
+			continue
+		}
 		assert.Less(t, row.Mesh.Cost, 0.8*row.Direct.Cost, row.Name)
 		assert.Greater(t, row.Mesh.HitRatio(), max(row.Direct.HitRatio(), 0.9), row.Name)
-		assert.Zero(t, row.Mesh.MeshBreaks+row.Mesh.ClientBreaks+row.Mesh.Rejected+row.Direct.Rejected, row.Name)
-		assert.False(t, row.Mesh.AssumedPrice, row.Name)
+		assert.Zero(t, row.Mesh.ClientBreaks, row.Name)
 		assert.Equal(t, row.Name == "dated-prompt", row.Direct.ClientBreaks > 0, row.Name)
 	}
 	assert.Contains(t, text, "simulated cost")

@@ -17,8 +17,10 @@ import (
 	"github.com/prefixmesh/prefixmesh/internal/replay"
 )
 
-// Two workloads get the default policy. The others ask for an edit each.
+// Two workloads ask for an edit each, and the others get the defaults. The target suits conversations
+// this short, in which every turn adds a twentieth to the prompt.
 const policyFile = `version: 1
+target_hit_ratio: 0.9
 routes:
   - name: hold-system
     match: {workload: dated-prompt}
@@ -48,7 +50,8 @@ type workload struct {
 	habit, remedy  string
 	agent          agents.Config
 	pause          time.Duration // after every few steps
-	dated          bool
+	// quirk is what the client does to each request before it sends it.
+	quirk func(body []byte, now time.Time) ([]byte, error)
 }
 
 func workloads() []workload {
@@ -63,11 +66,15 @@ func workloads() []workload {
 		{
 			name: "dated-prompt", provider: "anthropic", habit: "time in the system prompt", remedy: "moves the change to the tail *",
 			// Newer models would refuse the direct run, since they bind their reasoning to the prefix.
-			agent: agents.Config{Markers: true, Model: "claude-sonnet-5"}, dated: true,
+			agent: agents.Config{Markers: true, Model: "claude-sonnet-5"}, quirk: stampTime,
 		},
 		{
 			name: "long-results", provider: "deepseek", habit: "implicit cache, long results", remedy: "cuts new tool results *",
 			agent: agents.Config{Dialect: agents.Chat, Model: "deepseek-v4-pro", ResultBytes: 6000},
+		},
+		{
+			name: "prunes-history", provider: "anthropic", habit: "clears old tool results", remedy: "cannot help; reports the cost",
+			agent: agents.Config{Markers: true, Model: "claude-sonnet-5", Tools: 7}, quirk: clearOldResults,
 		},
 	}
 }
@@ -83,8 +90,8 @@ func play(ctx context.Context, lane *replay.Lane, events []event) error {
 		config := w.agent
 		config.BaseURL, config.Client = "http://mesh.invalid/"+w.provider, &http.Client{Transport: lane}
 		config.Header, config.Attempts = http.Header{replay.WorkloadHeader: {w.name}}, 1
-		if w.dated {
-			config.Client.Transport = stampTime(lane)
+		if w.quirk != nil {
+			config.Client.Transport = w.withQuirk(lane)
 		}
 		for c := range conversations {
 			config.Seed = uint64(i*conversations + c + 1)
@@ -110,21 +117,34 @@ func play(ctx context.Context, lane *replay.Lane, events []event) error {
 	return nil
 }
 
-// stampTime is a client that opens its system prompt with the date and the time, to five minutes.
-func stampTime(lane *replay.Lane) replay.RoundTripper {
-	const system = "system.0.text"
+func (w workload) withQuirk(lane *replay.Lane) replay.RoundTripper {
 	return func(r *http.Request) (*http.Response, error) {
 		defer r.Body.Close()
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
 			return nil, err
 		}
-		now := lane.Now().Truncate(5 * time.Minute).Format("It is 2006-01-02 15:04.\n")
-		if body, err = sjson.SetBytes(body, system, now+gjson.GetBytes(body, system).Str); err != nil {
+		if body, err = w.quirk(body, lane.Now()); err != nil {
 			return nil, err
 		}
-		stamped := r.Clone(r.Context())
-		stamped.Body = io.NopCloser(bytes.NewReader(body))
-		return lane.RoundTrip(stamped)
+		r = r.Clone(r.Context())
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		return lane.RoundTrip(r)
 	}
+}
+
+// stampTime opens the system prompt with the date and the time, to five minutes.
+func stampTime(body []byte, now time.Time) ([]byte, error) {
+	const system = "system.0.text"
+	stamp := now.Truncate(5 * time.Minute).Format("It is 2006-01-02 15:04.\n")
+	return sjson.SetBytes(body, system, stamp+gjson.GetBytes(body, system).Str)
+}
+
+// clearOldResults empties the oldest tool result that is left, once in every ten steps.
+func clearOldResults(body []byte, _ time.Time) (_ []byte, err error) {
+	taken := int(gjson.GetBytes(body, "messages.#").Int()) / 2
+	for step := 1; step <= taken/10 && err == nil; step++ {
+		body, err = sjson.SetBytes(body, fmt.Sprintf("messages.%d.content.0.content", 2*step), "[cleared]")
+	}
+	return body, err
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -14,8 +15,8 @@ import (
 // breaksShown bounds the breaks that a table lists for one run.
 const breaksShown = 5
 
-// Percent spells a ratio.
-func Percent(ratio float64) string { return fmt.Sprintf("%.1f%%", 100*ratio) }
+// Percent spells a ratio, rounded down as reports do, so that a missed target never looks met.
+func Percent(ratio float64) string { return fmt.Sprintf("%.1f%%", math.Floor(1000*ratio)/10) }
 
 // printable escapes what a terminal would obey.
 func printable(s string) string {
