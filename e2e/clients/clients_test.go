@@ -94,6 +94,12 @@ func (s *session) run(env []string, program string, args ...string) {
 	require.Contains(s.t, string(output), answer)
 }
 
+// crash is kill -9 and a restart, once the log has its last line.
+func (s *session) crash() {
+	s.mesh.Log(len(s.provider.Exchanges()))
+	s.mesh.Restart()
+}
+
 // check requires that the work was shaped and cached, and measured as it was billed.
 func (s *session) check() {
 	t, bill := s.t, s.provider.Bill()
@@ -120,7 +126,7 @@ func TestClaudeCode(t *testing.T) {
 		"DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1",
 	}
 	s.run(env, "claude", "--allowedTools", "Bash", "-p", task)
-	s.mesh.Restart()
+	s.crash()
 	s.run(env, "claude", "--allowedTools", "Bash", "-c", "-p", "Are you sure?")
 	s.check()
 }
@@ -138,7 +144,7 @@ func TestCodex(t *testing.T) {
 			require.NoError(t, os.WriteFile(filepath.Join(s.home, ".codex", "config.toml"), []byte(config), 0o600))
 			env := []string{"OPENAI_API_KEY=" + key, "CODEX_API_KEY=" + key}
 			s.run(env, "codex", "exec", "--skip-git-repo-check", task)
-			s.mesh.Restart()
+			s.crash()
 			s.run(env, "codex", "exec", "--skip-git-repo-check", "resume", "--last", "Are you sure?")
 			s.check()
 			refused := harness.MetricSum(s.mesh.Admin("/metrics"), "prefixmesh_bypassed_total", "upgrade_refused")

@@ -67,6 +67,15 @@ type reply struct {
 
 func (c caller) do(request *http.Request) reply {
 	c.t.Helper()
+	if c.observing && request.Method == http.MethodPost {
+		// Envoy does not wait for an observer, so we do, to keep the records in order.
+		counted := func() float64 {
+			page := c.metrics()
+			return harness.MetricSum(page, "prefixmesh_requests_total") + harness.MetricSum(page, "prefixmesh_bypassed_total")
+		}
+		before := counted()
+		defer harness.WaitFor(c.t, "the observer", func() bool { return c.t.Failed() || counted() > before })
+	}
 	response, err := c.client.RoundTrip(request)
 	require.NoError(c.t, err)
 	defer response.Body.Close()

@@ -39,6 +39,7 @@ var checks = []check{
 	{"request-trailers", requestTrailersWhereThereAreEdits, door.edits},
 	{"signed", signedRequestsAreOnlyObserved, nil},
 	{"refused-hint", aRefusedHintHeals, door.edits},
+	{"refused-hint-with-edits", healingKeepsTheEdits, door.retries},
 	{"hints-only", aPolicyOfHintsAlone, door.edits},
 	{"sizes", bodiesUpToTheLimitAreEdited, nil},
 	{"hints-only-too-large", largerBodiesPass, nil},
@@ -49,6 +50,10 @@ var checks = []check{
 	{"compressed-responses", compressedResponses, nil},
 	{"odd-streams", oddStreams, nil},
 	{"response-trailers", responseTrailers, nil},
+	{"early-hints", interimResponsesAreNotTheResponse, nil},
+	{"hints-only-early-answer", anAnswerMayOvertakeTheUpload, nil},
+	{"abandoned-uploads", abandonedUploadsGiveBackTheirRoom, door.edits},
+	{"slow-reader", aSlowReaderGetsEverything, nil},
 	{"client-leaves-early", aClientLeavesBeforeTheResponse, nil},
 	{"client-leaves", aClientLeavesInMidStream, streams},
 	{"upstream-dies", aCutResponseDoesNotLookWhole, streams},
@@ -171,15 +176,20 @@ func TestDoorsThatCannotEditPassAndCount(t *testing.T) {
 		if d.observing {
 			reason = "observability_mode"
 		}
+		var billed, reported []int64
 		for i, record := range got.records {
 			same(t, got.sent[i], got.upstream[i])
 			require.Equal(t, reason, record.Get("bypass").Str)
-			if input := record.Get("input_tokens"); d.response == none {
-				require.Equal(t, gjson.Null, input.Type)
-			} else if input.Type != gjson.Null || record.Get("dialect").Str != "chat" { // a Chat stream has no usage unless asked
-				require.Equal(t, got.billed[i].Input(), input.Int(), record.Raw)
+			if input := record.Get("input_tokens"); input.Type != gjson.Null {
+				reported = append(reported, input.Int())
+			}
+			// A Chat stream has no usage unless it is asked for, except at DeepSeek.
+			unasked := got.billed[i].Provider == "openai" && gjson.Get(got.sent[i], "messages").Exists() && gjson.Get(got.sent[i], "stream").Bool()
+			if d.response != none && !unasked {
+				billed = append(billed, got.billed[i].Input())
 			}
 		}
+		require.ElementsMatch(t, billed, reported) // an observer's records come in any order
 		c.bypassed(reason, float64(len(got.records)))
 	})
 }

@@ -11,9 +11,11 @@ import (
 	"sync"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/prefixmesh/prefixmesh/internal/agents"
 	"github.com/prefixmesh/prefixmesh/internal/coding/codingtest"
 	"github.com/prefixmesh/prefixmesh/internal/simulator"
 )
@@ -205,7 +207,11 @@ func signedRequestsAreOnlyObserved(t *testing.T, c caller) {
 	require.Equal(t, []string{path, signature, digest, "gzip"},
 		[]string{in.RequestURI, in.Header.Get("Authorization"), in.Header.Get("X-Amz-Content-Sha256"), in.Header.Get("Accept-Encoding")})
 	record := c.record()
-	c.hasBypass(record, "signed_request")
+	if c.request == streamed {
+		c.hasBypass(record, "body_mode") // like all else that is only watched in this mode
+	} else {
+		c.hasBypass(record, "signed_request")
+	}
 	c.hasUsage(record, bothUsage)
 }
 
@@ -233,6 +239,59 @@ func aRefusedHintHeals(t *testing.T, c caller) {
 		require.Equal(t, "cache_control", pair[0].Get("healed").Str)
 		require.False(t, pair[1].Get("hints").Exists())
 	}
+}
+
+func healingKeepsTheEdits(t *testing.T, c caller) {
+	agent := c.agent("anthropic", agents.Config{Model: "claude-opus-edited"})
+	c.upstream.answer(simulator.New(simulator.Config{}).ServeHTTP)
+	require.NoError(t, agent.Run(t.Context(), 2))
+	c.upstream.answer(simulator.New(simulator.Config{RefuseHints: http.StatusBadRequest, IgnoreForeign: true}).ServeHTTP)
+	turn, err := agent.Step(t.Context())
+	require.NoError(t, err)
+	arrivals := c.upstream.take()
+	require.Len(t, arrivals, 2)
+	require.NoError(t, simulator.OnlyHintsDiffer(arrivals[1].body, arrivals[0].body))
+	require.Less(t, len(arrivals[1].body), len(turn.Body)-2000)
+	c.records(3)
+}
+
+func anAnswerMayOvertakeTheUpload(t *testing.T, c caller) {
+	for _, path := range []string{messagesPath, "/anthropic/v1/files"} {
+		got := c.post(path, messages(2<<20), "X-Api-Key", revokedKey)
+		require.Equal(t, []any{http.StatusUnauthorized, revokedKey}, []any{got.StatusCode, got.body})
+	}
+	record := c.record()
+	require.EqualValues(t, http.StatusUnauthorized, record.Get("status").Int())
+	if c.request == streamed {
+		require.NotEmpty(t, record.Get("bypass").Str, "it went on unprocessed")
+	}
+}
+
+// Together these uploads claim more than the whole body budget.
+func abandonedUploadsGiveBackTheirRoom(t *testing.T, c caller) {
+	const count = 6
+	for range count {
+		body := io.MultiReader(strings.NewReader(messages(small)), stall(50*time.Millisecond))
+		request := c.newRequest(http.MethodPost, messagesPath, body)
+		request.ContentLength = bodyLimit
+		if response, err := c.client.RoundTrip(request); err == nil {
+			require.NoError(t, response.Body.Close())
+			require.GreaterOrEqual(t, response.StatusCode, 400)
+		}
+	}
+	require.Equal(t, plainBody, c.post(messagesPath, messages(small)).body)
+	c.arrivedMarked(messages(small))
+	for _, record := range c.records(count + 1) {
+		c.hasBypass(record, "")
+	}
+}
+
+// A stall is a body that pauses, and then fails.
+type stall time.Duration
+
+func (s stall) Read([]byte) (int, error) {
+	time.Sleep(time.Duration(s))
+	return 0, io.ErrUnexpectedEOF
 }
 
 func aPolicyOfHintsAlone(t *testing.T, c caller) {

@@ -178,6 +178,29 @@ func responseTrailers(t *testing.T, c caller) {
 	require.Empty(t, records[0].Get("error").Str)
 }
 
+func interimResponsesAreNotTheResponse(t *testing.T, c caller) {
+	c.upstream.answer(func(w http.ResponseWriter, r *http.Request) {
+		w.WriteHeader(http.StatusEarlyHints)
+		plainAnswer(w, r)
+	})
+	require.Equal(t, plainBody, c.post(messagesPath, messages(small)).body)
+	record := c.record()
+	require.EqualValues(t, http.StatusOK, record.Get("status").Int())
+	c.hasUsage(record, bothUsage)
+}
+
+func aSlowReaderGetsEverything(t *testing.T, c caller) {
+	stream := strings.Repeat(chatEvents[0], 60_000) + strings.Join(chatEvents, "")
+	c.upstream.answer(inPieces(eventStream, "", stream))
+	body := c.begin(chatPath, chatRequest)
+	time.Sleep(300 * time.Millisecond)
+	if c.edits() {
+		stream = strings.Replace(stream, chatUsageEvent, "", 1)
+	}
+	same(t, stream, c.readAll(body))
+	c.hasUsage(c.record(), chatUsage)
+}
+
 func aClientLeavesBeforeTheResponse(t *testing.T, c caller) {
 	request, cancelled := c.newRequest(http.MethodPost, messagesPath, strings.NewReader(messages(small))), make(chan struct{})
 	ctx, leave := context.WithCancel(request.Context())

@@ -164,11 +164,11 @@ func TestACanaryAppearsNowhere(t *testing.T) {
 				"X-Goog-Api-Key", canary, "Cookie", canary, "X-Team", canary, "X-Session-Id", canary, "Baggage", "user="+canary)
 		}
 
-		for _, at := range dialects {
+		for seed, at := range dialects {
 			up.answer(simulator.New(simulator.Config{Provider: at.provider, Script: func(simulator.Turn) simulator.Reply {
 				return simulator.Reply{Reasoning: canary, Text: canary}
 			}}).ServeHTTP)
-			agent := agents.New(agents.Config{Dialect: at.dialect, Stream: true})
+			agent := agents.New(agents.Config{Dialect: at.dialect, Stream: true, Seed: uint64(seed)})
 			for turn := range 4 {
 				got := post("/"+at.provider+agent.Path(), plant(t, agent.Body(), turn == 3))
 				require.Equal(t, http.StatusOK, got.StatusCode, got.body)

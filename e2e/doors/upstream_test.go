@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -42,7 +43,20 @@ func newUpstream(t *testing.T) *upstream {
 	return u
 }
 
+// revokedKey gets its answer before the body is read.
+const revokedKey = "revoked"
+
 func (u *upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Header.Get("X-Api-Key") == revokedKey {
+		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
+		w.Header().Set("Content-Length", strconv.Itoa(len(revokedKey)))
+		w.WriteHeader(http.StatusUnauthorized)
+		flush(w, revokedKey)
+		if r.ProtoMajor == 1 {
+			_, _ = io.Copy(io.Discard, r.Body) // closing with it unread would reset the connection
+		}
+		return
+	}
 	body := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
 	if _, err := body.ReadFrom(r.Body); err != nil {
 		panic(http.ErrAbortHandler)

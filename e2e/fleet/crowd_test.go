@@ -39,7 +39,7 @@ func startCrowd(p *provider, door string, conversations int) *crowd {
 			for !c.stopping.Load() {
 				agent := p.agent(door, c.seeds.Add(1))
 				agent.Attempts, agent.Backoff = 10, 100*time.Millisecond
-				if random.IntN(2) == 0 && !c.drift(agent) {
+				if !c.drift(agent) {
 					continue
 				}
 				c.converse(agent, 6+random.IntN(20), random)
@@ -87,7 +87,11 @@ func (c *crowd) converse(agent *agents.Agent, turns int, random *rand.Rand) {
 			c.forks.Add(1)
 			forks.Go(func() {
 				time.Sleep(delay)
-				_ = c.step(fork) && c.step(fork) && c.step(fork)
+				for range 3 {
+					if !c.step(fork) {
+						return
+					}
+				}
 			})
 		}
 		if !c.step(agent) {

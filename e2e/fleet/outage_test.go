@@ -19,6 +19,13 @@ func startEnvoy(t *testing.T, p *provider, mesh *harness.Mesh) *harness.Envoy {
 	return harness.StartEnvoy(t, harness.EnvoyOptions{Upstream: p.url, Processors: []string{mesh.Extproc}})
 }
 
+// startShapingPair starts two replicas that shape, and the store that they share.
+func startShapingPair(t *testing.T, p *provider) (valkey *fleet.Daemon, first, second *harness.Mesh) {
+	valkey, store := fleet.StartValkey(t)
+	options := harness.MeshOptions{Policy: p.policy(truncate), Store: store}
+	return valkey, harness.StartMesh(t, options), harness.StartMesh(t, options)
+}
+
 func requireUnavailable(t *testing.T, agent *agents.Agent) {
 	t.Helper()
 	var refused *agents.StatusError
@@ -34,8 +41,9 @@ func TestUnderTheDefaultPolicyNoFailureFailsARequest(t *testing.T) {
 	envoy := startEnvoy(t, p, mesh)
 	load := p.startLoad(envoy.URL)
 
-	for range 3 {
-		mesh.Kill()
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM, syscall.SIGKILL} {
+		mesh.Signal(signal)
+		mesh.Wait()
 		load.carryOn()
 		assert.Zero(t, p.Last().Markers, "hints without a processor")
 		mesh.Start()
@@ -112,9 +120,7 @@ func TestAFrozenProcessorCostsOneMessageTimeout(t *testing.T) {
 func TestAForkOnAnotherReplicaWaitsForTheStore(t *testing.T) {
 	t.Parallel()
 	p := startProvider(t)
-	valkey, store := fleet.StartValkey(t)
-	options := harness.MeshOptions{Policy: p.policy(truncate), Store: store}
-	first, second := harness.StartMesh(t, options), harness.StartMesh(t, options)
+	valkey, first, second := startShapingPair(t, p)
 	fork := p.agent(first.ProxyURL, 1)
 	require.NoError(t, fork.Run(t.Context(), 3))
 	parent := fork.Fork(2)
@@ -125,6 +131,9 @@ func TestAForkOnAnotherReplicaWaitsForTheStore(t *testing.T) {
 	valkey.End(syscall.SIGKILL)
 	requireUnavailable(t, fork)
 	require.NoError(t, p.agent(first.ProxyURL, 3).Run(t.Context(), 1), "a new conversation depends on nothing")
+	unbound := p.agent(first.ProxyURL, 4)
+	unbound.Model = "claude-sonnet-4-6"
+	require.NoError(t, unbound.Run(t.Context(), 3), "it risks only a cache miss")
 	valkey.Start()
 	awaitStore(t, true, first, second)
 	require.NoError(t, fork.Run(t.Context(), 2))
@@ -157,9 +166,7 @@ func TestKeepRulesGuardADrainingRouteThroughAnOutage(t *testing.T) {
 func TestAnEmptiedStoreIsNoticedAndRefilled(t *testing.T) {
 	t.Parallel()
 	p := startProvider(t)
-	valkey, store := fleet.StartValkey(t)
-	options := harness.MeshOptions{Policy: p.policy(truncate), Store: store}
-	first, second := harness.StartMesh(t, options), harness.StartMesh(t, options)
+	valkey, first, second := startShapingPair(t, p)
 	agent := p.agent(first.ProxyURL, 1)
 	require.NoError(t, agent.Run(t.Context(), 4))
 	require.Positive(t, p.shortened.Load())
