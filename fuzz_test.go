@@ -2,17 +2,49 @@ package prefixmesh_test
 
 import (
 	"encoding/json"
+	"flag"
+	"math/rand/v2"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 
 	"github.com/prefixmesh/prefixmesh/internal/agents"
 )
 
+var mutants = flag.Int("mutants", 60, "how many structural mutations of each request FuzzRequest starts from")
+
+// mutated puts odd values, and other parts of the body, in the place of random ones. Changing bytes
+// rarely leaves valid JSON, so the fuzzer alone would seldom get past the scanner.
+func mutated(random *rand.Rand, body string, changes int) string {
+	for range changes {
+		var values []gjson.Result
+		var walk func(v gjson.Result)
+		walk = func(v gjson.Result) {
+			if v.IsObject() || v.IsArray() {
+				for child := range v.Values() {
+					values = append(values, child)
+					walk(child)
+				}
+			}
+		}
+		walk(gjson.Parse(body))
+		at := values[random.IntN(len(values))]
+		odd := []string{
+			`null`, `""`, `" "`, `[]`, `{}`, `7`, `["a"]`, `"system"`, `"assistant"`, `"tool"`, object(marker), array(object(marker)),
+			`{"cachePoint":{}}`, `{"cache_control":{},"cache_control":{}}`, textBlock("x-anthropic-billing-header: a"),
+			values[random.IntN(len(values))].Raw, values[random.IntN(len(values))].Raw, array(at.Raw, at.Raw),
+		}
+		body = body[:at.Index] + odd[random.IntN(len(odd))] + body[at.Index+len(at.Raw):]
+	}
+	return body
+}
+
 // Whatever the body, there is no panic, an unedited one comes out byte for byte, and an edited one is JSON.
 func FuzzRequest(f *testing.F) {
 	paths := []string{messagesPath, chatPath, "/v1/responses", "/v1/models/m:generateContent", "/model/m/converse"}
+	random := rand.New(rand.NewPCG(1, 2))
 	for i, dialect := range agents.Dialects() {
 		for _, markers := range []bool{false, true} {
 			agent := agents.New(agents.Config{Dialect: dialect, Markers: markers, Stream: true, Tools: 2, SystemBytes: 40, ResultBytes: 40})
@@ -20,7 +52,11 @@ func FuzzRequest(f *testing.F) {
 			before := string(agent.Body())
 			agent.Advance()
 			f.Add(uint8(i), before, string(agent.Body()))
-			f.Add(uint8(i), before, strings.Replace(withWords(string(agent.Body()), `\nNew.`), `"name":"`, `"name":"x`, 1))
+			changed := strings.Replace(withWords(string(agent.Body()), `\nNew.`), `"name":"`, `"name":"x`, 1)
+			f.Add(uint8(i), before, changed)
+			for n := range *mutants {
+				f.Add(uint8(i+n%2*5), mutated(random, before, n%3/2), mutated(random, changed, 1+n%4))
+			}
 		}
 	}
 	f.Add(uint8(0), request(loop(), `"system":"a"`, marker), request(append(loop(), say("assistant", "a"), say("user", "")), system(textBlock("b", marker))))
@@ -51,7 +87,7 @@ routes:
 			require.Equal(t, body, o.Upstream)
 			require.NotEqual(t, "internal_error", o.Bypass)
 			o = r.post(path, body)
-			require.NotEqual(t, "internal_error", o.Bypass)
+			require.NotEqual(t, "internal_error", o.Bypass, "%s\n%s", first, second)
 			require.True(t, o.Upstream == body || o.Status == 503 || json.Valid([]byte(o.Upstream)), o.Upstream)
 		}
 	})

@@ -68,7 +68,7 @@ func (s *stream) requestHeaders(message *extprocv3.HttpHeaders) {
 	case reply != nil:
 		s.answer(reply)
 	case s.handling == collecting && s.modes.request == duplex:
-	case s.handling != passing || s.isDuplex() || s.modes.observing:
+	case s.handling != passing || s.isDuplex() && !x.Upgrades() || s.modes.observing:
 		s.send(headersReply(s.takeChanges(), nil))
 	case x.WantsResponse() && bypass != engine.BypassOverloaded:
 		s.send(headersReply(s.takeChanges(), &modes{request: none, response: s.modes.response}))

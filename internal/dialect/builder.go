@@ -65,7 +65,8 @@ func (b *builder) pack() (e *Element) {
 		e = &Element{}
 	}
 	e.facts = b.facts
-	e.Texts, e.Calls, e.Markers = append(texts, b.Texts...), append(calls, b.Calls...), append([]Marker(nil), b.Markers...)
+	texts, calls = append(texts, b.Texts...), append(calls, b.Calls...)
+	e.Texts, e.Calls, e.Markers = texts, calls, append([]Marker(nil), b.Markers...)
 	e.footprint = int32(176 + 56*cap(e.Texts) + 48*cap(e.Calls) + 24*cap(e.Markers))
 	return e
 }

@@ -52,6 +52,9 @@ func (r *Request) Mark(edits []jsonspan.Edit, index int, kind provider.Marker, o
 	member := `"` + string(kind) + `":` + object
 	switch {
 	case kind == provider.CachePoint:
+		if r.IsPlain(index) || at == r.sections[r.sectionOf(index)].value {
+			return edits // it is an entry of its own, which needs a list
+		}
 		return append(edits, jsonspan.Insert(at.End, ",{"+member+"}"))
 	case r.IsPlain(index):
 		return r.wrap(edits, at, ","+member+"}]")

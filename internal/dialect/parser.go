@@ -138,6 +138,9 @@ func (r *Request) readSection(section Section, key jsonspan.Span, start int, pat
 		if len(s.items) == maxElements {
 			return 0, jsonspan.ErrTooComplex
 		}
+		if s.isArray && end < len(r.Body) && r.Body[end] != '{' {
+			return 0, ErrShape
+		}
 		e := run.follow(r.Body[end:])
 		if e == nil {
 			if e, err = r.readElement(&run, section, r.Body[end:]); err != nil {
@@ -164,9 +167,6 @@ func (r *Request) readElement(run *run, section Section, data []byte) (*Element,
 	v, err := r.scanner.Scan(data)
 	if err != nil {
 		return nil, err
-	}
-	if !v.IsObject() && !v.IsString() {
-		return nil, ErrShape
 	}
 	raw := run.hash(v.Raw())
 	if e = run.rejoin(place, raw, v.Span().Len()); e == nil {
