@@ -44,8 +44,8 @@ func toolUse(id, path string) string {
 	return fmt.Sprintf(`{"type":"tool_use","id":%q,"name":"read","input":{"path":%q,"lines":10}}`, id, path)
 }
 
-func toolResult(id, text string, more ...string) string {
-	return object(append([]string{`"type":"tool_result"`, `"tool_use_id":` + quote(id), `"content":` + quote(text)}, more...)...)
+func toolResult(id, text string) string {
+	return object(`"type":"tool_result"`, `"tool_use_id":`+quote(id), `"content":`+quote(text))
 }
 
 func tool(name string, more ...string) string {

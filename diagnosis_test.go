@@ -254,7 +254,7 @@ func TestBreakTaxGoesToWhoeverCausedIt(t *testing.T) {
 func TestMoveBetweenARoutersHostsIsRecorded(t *testing.T) {
 	r := newRig(t, "openrouter")
 	answer := func(host string, cached int) {
-		r.answerWith(200, "application/json", fmt.Sprintf(`{"provider":%q,"usage":{"prompt_tokens":5000,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":%d}}}`, host, cached))
+		r.answerWith(200, fmt.Sprintf(`{"provider":%q,"usage":{"prompt_tokens":5000,"completion_tokens":1,"prompt_tokens_details":{"cached_tokens":%d}}}`, host, cached))
 	}
 	answer("A", 4000)
 	r.post(chatPath, request(loop(), model("qwen/qwen4")))

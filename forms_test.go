@@ -173,7 +173,7 @@ func TestFormThatOnlyDrewARejectionIsWithdrawn(t *testing.T) {
 			r.post(messagesPath, request(loop()))
 			var sent outcome
 			for _, status := range c.statuses {
-				r.answerWith(status, "application/json", "{}")
+				r.answerWith(status, "{}")
 				sent = r.post(messagesPath, request(loop("a")))
 			}
 			r.setPolicy("shape: {tool_result: [{op: head, max_chars: 4}]}")

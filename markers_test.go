@@ -138,7 +138,7 @@ func TestRefusedHintIsRetriedOnceWithEditsKeptAndThenLeftOut(t *testing.T) {
 
 func TestErrorThatOnlyQuotesAHintDoesNotStopIt(t *testing.T) {
 	r := newRig(t, "anthropic")
-	r.answerWith(400, "application/json", `{"error":"bad role in {\"cache_control\":{}}"}`)
+	r.answerWith(400, `{"error":"bad role in {\"cache_control\":{}}"}`)
 	assert.Equal(t, 400, r.post(messagesPath, request(loop("a"))).Status)
 	assert.Equal(t, 1, r.acceptAll().post(messagesPath, request(loop("a", "b"))).markers())
 }

@@ -203,15 +203,15 @@ func (r *rig) run(agent *agents.Agent, steps int) {
 }
 
 // answerWith puts a provider that always gives one answer in the simulator's place.
-func (r *rig) answerWith(status int, contentType, body string) {
+func (r *rig) answerWith(status int, body string) {
 	r.upstream = roundTripper(func(*http.Request) (*http.Response, error) {
-		return &http.Response{StatusCode: status, Header: http.Header{"Content-Type": {contentType}}, Body: io.NopCloser(strings.NewReader(body))}, nil
+		return &http.Response{StatusCode: status, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(body))}, nil
 	})
 }
 
 // acceptAll is for requests that the simulator has no rules for.
 func (r *rig) acceptAll() *rig {
-	r.answerWith(http.StatusOK, "application/json", "{}")
+	r.answerWith(http.StatusOK, "{}")
 	return r
 }
 

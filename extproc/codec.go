@@ -126,9 +126,10 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 		case requestBodyField, responseBodyField:
 			m.bodyOf = number
 			return eachField(value, func(number protowire.Number, _, value []byte) error {
-				if number == bodyField {
+				switch number {
+				case bodyField:
 					m.chunk = value
-				} else if number == endOfStreamField {
+				case endOfStreamField:
 					m.endOfStream = len(value) > 0 && value[0] != 0
 				}
 				return nil

@@ -167,7 +167,7 @@ func (s *Session) keepCopies() {
 	}
 	for i := range s.texts {
 		// A copy of a form in the tail is safe only once it is pinned, which a reader cannot do.
-		if t := &s.texts[i]; t.found && (!t.settled || s.due(&t.slot)) && !(t.InTail && s.request.ReadOnly) {
+		if t := &s.texts[i]; t.found && (!t.settled || s.due(&t.slot)) && (!t.InTail || !s.request.ReadOnly) {
 			keep(&t.slot, t.InTail && !t.unwritten)
 			s.keepMemo(t)
 		}

@@ -144,7 +144,7 @@ func (s *Session) recallMemo(t *text) bool {
 }
 
 func (s *Session) keepMemo(t *text) {
-	if !t.InTail && t.record.value == "" && !(s.strict && t.record.deferred) && !s.due(&t.slot) {
+	if !t.InTail && t.record.value == "" && (!s.strict || !t.record.deferred) && !s.due(&t.slot) {
 		atomic.StoreUint64(t.Memo, uint64(s.memoCheck(t))<<32|uint64(t.record.written))
 	}
 }

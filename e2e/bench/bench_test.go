@@ -95,11 +95,11 @@ type contender struct {
 	send sender
 }
 
-// each runs work for every index below n, so many at a time.
-func each(b *testing.B, n, workers int, work func(i int) error) {
+// each runs work for every index below n, inFlight at a time.
+func each(b *testing.B, n int, work func(i int) error) {
 	var next atomic.Int64
 	var group errgroup.Group
-	for range workers {
+	for range inFlight {
 		group.Go(func() (err error) {
 			for i := int(next.Add(1)) - 1; i < n && err == nil; i = int(next.Add(1)) - 1 {
 				err = work(i)
@@ -119,10 +119,10 @@ func race(b *testing.B, in input, contenders []contender) []float64 {
 		for turn := range contenders {
 			i := (turn + round) % len(contenders)
 			c := contenders[i]
-			each(b, len(conversations), inFlight, func(n int) error { return c.send(in, conversations[n][0]) })
+			each(b, len(conversations), func(n int) error { return c.send(in, conversations[n][0]) })
 			time.Sleep(settle)
 			before := c.cpu(b)
-			each(b, len(conversations), inFlight, func(n int) (err error) {
+			each(b, len(conversations), func(n int) (err error) {
 				for _, body := range conversations[n][1:] {
 					if err == nil {
 						err = c.send(in, body)

@@ -93,7 +93,7 @@ func BenchmarkStores(b *testing.B) {
 func storagePerTurn(b *testing.B, m mesh) float64 {
 	const conversations, turns = 250, 40
 	before, send := storedBytes(b, m.Store), dial(b, m.server).send
-	each(b, conversations, inFlight, func(int) (err error) {
+	each(b, conversations, func(int) (err error) {
 		for _, body := range (style{tools: 12, resultBytes: 5500}).grow(20*kb, turns) {
 			if err == nil {
 				err = send(chat(kb), body)
@@ -113,12 +113,12 @@ func BenchmarkMemory(b *testing.B) {
 	show("idle")
 	e, in := dial(b, m.server), stream("", 0)
 	streams := make([]processStream, 1000)
-	each(b, len(streams), inFlight, func(i int) (err error) {
+	each(b, len(streams), func(i int) (err error) {
 		streams[i], err = e.open(b.Context(), in, style{tools: 12, resultBytes: 5500}.grow(mb, 1)[0])
 		return err
 	})
 	show("1,000 open streams after 1 MB requests")
-	each(b, len(streams), inFlight, func(i int) error { return respond(streams[i], in) })
+	each(b, len(streams), func(i int) error { return respond(streams[i], in) })
 }
 
 // BenchmarkLiveConversations takes one turn of each conversation in rotation.
@@ -132,7 +132,7 @@ func BenchmarkLiveConversations(b *testing.B) {
 		}
 		var before time.Duration
 		for turn := range 9 {
-			each(b, count, inFlight, func(i int) error { return send(in, conversations[i][turn]) })
+			each(b, count, func(i int) error { return send(in, conversations[i][turn]) })
 			if time.Sleep(settle); turn == 0 {
 				before = m.cpu(b)
 			}
@@ -151,7 +151,7 @@ func BenchmarkSoak(b *testing.B) {
 	for sample := range samples {
 		for time.Since(start) < *soak*time.Duration(sample+1)/samples {
 			second := time.After(time.Second)
-			each(b, perSecond, inFlight, func(int) (err error) {
+			each(b, perSecond, func(int) (err error) {
 				for _, body := range (style{tools: 12, resultBytes: 5500}).grow(100*kb, 9) {
 					if err == nil {
 						err = send(in, body)

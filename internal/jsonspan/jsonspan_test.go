@@ -30,7 +30,7 @@ func TestHashesIgnoreSpellingAndOnlyTheLooseOneKeyOrder(t *testing.T) {
 }
 
 func TestTrimEndKnowsEscapes(t *testing.T) {
-	for text, want := range map[string]string{`a \n\t `: "a", `a\\n`: `a\\n`, `a\\\n`: `a\\`, `\r\n`: "", "a\u3000": "a", "rain": "rain"} {
+	for text, want := range map[string]string{`a \n \t`: "a", "a  ": "a", `a\\n`: `a\\n`, `a\\\n`: `a\\`, `\r\n`: "", "a\u3000": "a", "rain": "rain"} {
 		assert.Equal(t, want, string(TrimEnd([]byte(text))), text)
 	}
 }

@@ -272,7 +272,7 @@ func (d *decision) hold(role dialect.Role, h *held, enabled bool, absorb func(se
 		if now != h.Seen && enabled {
 			seen, known = d.copyOf(d.ctx, role, h.Seen)
 		}
-		d.stuck = d.stuck || !(ok && known) && d.session.Doubtful()
+		d.stuck = d.stuck || (!ok || !known) && d.session.Doubtful()
 		if !ok || !known || !replaceable || !sent.fits(d.doc, from) || now != h.Seen && (!enabled || !absorb(sent, seen)) {
 			// The change goes through, and what was said about older ones would only mislead.
 			d.state.Notes = slices.DeleteFunc(d.state.Notes, func(n note) bool { return n.About == about(role) })
