@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -30,6 +31,12 @@ func Root() string {
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
 
+// Ports are handed out in turn, since one that was handed out may not be bound yet.
+var (
+	firstPort  = rand.Int32N(20000)
+	portsTaken atomic.Int32
+)
+
 // FreeAddr returns an unused loopback address. Its port is below the ephemeral range, so that no outgoing
 // connection takes it while a process restarts.
 func FreeAddr(t testing.TB) string {
@@ -37,7 +44,7 @@ func FreeAddr(t testing.TB) string {
 	var err error
 	for range 100 {
 		var listener net.Listener
-		if listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 12000+rand.IntN(20000))); err == nil {
+		if listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 12000+(firstPort+portsTaken.Add(1))%20000)); err == nil {
 			require.NoError(t, listener.Close())
 			return listener.Addr().String()
 		}
