@@ -95,9 +95,11 @@ func (c *cache) use(q *request, output []block) Usage {
 	for i, p := range prefixes {
 		if c.seen[p.key] {
 			common = i
-		} else {
-			c.seen[p.key] = true
 		}
+	}
+	// Only now, since a hidden block has the prefix of the one before it.
+	for _, p := range prefixes {
+		c.seen[p.key] = true
 	}
 	var u Usage
 	switch points := q.markedPoints(); {
