@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"unicode/utf16"
 	"unicode/utf8"
+	"unsafe"
 )
 
 // A string's canonical spelling escapes only what JSON requires, in the shortest way. Most clients
@@ -132,7 +133,7 @@ func Unquote(literal []byte) string {
 	if !hasEscape(inner) {
 		return string(inner)
 	}
-	return string(appendDecoded(make([]byte, 0, len(inner)), inner, false))
+	return owned(appendDecoded(make([]byte, 0, len(inner)), inner, false))
 }
 
 // Quote returns text as a string literal with no needless escape.
@@ -152,8 +153,11 @@ func Quote(text string) string {
 		}
 		i += size
 	}
-	return string(append(dst, '"'))
+	return owned(append(dst, '"'))
 }
+
+// owned returns as a string, without a copy, bytes that nothing else refers to.
+func owned(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // TrimEnd returns canonically spelled text, without quotes, less its trailing whitespace.
 func TrimEnd(text []byte) []byte {

@@ -94,9 +94,12 @@ func (s *SDK) setUpTraces(ctx context.Context, res *resource.Resource) error {
 		return err
 	}
 	var exporter sdktrace.SpanExporter
-	if protocol == "grpc" {
-		exporter, err = otlptracegrpc.New(ctx)
-	} else {
+	switch protocol {
+	case "grpc":
+		exporter, err = newPackingExporter(ctx, otlptracegrpc.NewClient())
+	case "http/protobuf":
+		exporter, err = newPackingExporter(ctx, otlptracehttp.NewClient())
+	default:
 		exporter, err = otlptracehttp.New(ctx)
 	}
 	if err != nil {
