@@ -23,7 +23,7 @@ import (
 // The defaults of the budgets in Options.
 const (
 	DefaultBodyBudget  = 128 << 20
-	DefaultCacheBudget = 80 << 20
+	DefaultCacheBudget = 48 << 20
 )
 
 // Options configures an Engine. The zero value is a working default.

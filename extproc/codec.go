@@ -17,32 +17,40 @@ import (
 )
 
 // The stock codec copies a body twice on the way in and once on the way out, into memory that it
-// has just cleared. This one gathers it once into a pooled buffer, and sends one as it is. All
-// other fields are the generated code's.
+// has just cleared. This one gathers it once into a pooled buffer, and sends one as it is. It also
+// reads headers without an object for each. All other fields are the generated code's.
 type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(protocodec.Name)} }
 
-// Field numbers of ProcessingRequest, HttpBody, ProcessingResponse and the way from there to a body.
+// Field numbers of ProcessingRequest, HttpBody, HttpHeaders, ProcessingResponse and the way from there to a body.
 const (
-	requestBodyField  = 4
-	responseBodyField = 5
-	metadataField     = 8
-	attributesField   = 9
+	requestHeadersField   = 2
+	responseHeadersField  = 3
+	requestBodyField      = 4
+	responseBodyField     = 5
+	requestTrailersField  = 6
+	responseTrailersField = 7
+	metadataField         = 8
+	attributesField       = 9
 
-	bodyField        = 1
-	endOfStreamField = 2
+	bodyField    = 1
+	bodyEndField = 2
+
+	headerMapField  = 1
+	headersEndField = 3
 
 	requestBodyReplyField = 3
 	commonResponseField   = 1
 	bodyMutationField     = 3
 )
 
-// incoming is a ProcessingRequest. A chunk of either body is left out of it, and is in chunk.
+// incoming is a ProcessingRequest, less the part of the HTTP exchange that it carries.
 type incoming struct {
 	extprocv3.ProcessingRequest
-	// bodyOf is requestBodyField or responseBodyField if the message is a chunk.
-	bodyOf      protowire.Number
+	// kind is the number of the field that held that part.
+	kind        protowire.Number
+	headers     headers
 	chunk       []byte
 	endOfStream bool
 	// backing holds chunk.
@@ -53,7 +61,7 @@ func (m *incoming) free() {
 	if m.backing != nil {
 		m.backing.Free()
 	}
-	m.Request, m.ProtocolConfig, m.bodyOf, m.chunk, m.endOfStream, m.backing = nil, nil, 0, nil, false, nil
+	m.ProtocolConfig, m.kind, m.headers, m.chunk, m.endOfStream, m.backing = nil, 0, nil, nil, false, nil
 }
 
 // encoded is a ProcessingResponse in wire form.
@@ -123,20 +131,26 @@ func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
 		switch number {
 		case metadataField, attributesField:
 			return nil
-		case requestBodyField, responseBodyField:
-			m.bodyOf = number
-			return eachField(value, func(number protowire.Number, _, value []byte) error {
-				switch number {
-				case bodyField:
-					m.chunk = value
-				case endOfStreamField:
-					m.endOfStream = len(value) > 0 && value[0] != 0
-				}
-				return nil
-			})
+		case requestHeadersField, responseHeadersField, requestBodyField, responseBodyField, requestTrailersField, responseTrailersField:
+			m.kind = number
+			return eachField(value, m.readPart)
 		}
 		return proto.UnmarshalOptions{Merge: true, DiscardUnknown: true}.Unmarshal(field, &m.ProcessingRequest)
 	})
+}
+
+func (m *incoming) readPart(number protowire.Number, _, value []byte) (err error) {
+	isBody := m.kind == requestBodyField || m.kind == responseBodyField
+	isHeaders := m.kind == requestHeadersField || m.kind == responseHeadersField
+	switch {
+	case isBody && number == bodyField:
+		m.chunk = value
+	case isHeaders && number == headerMapField:
+		m.headers, err = decodeHeaders(value)
+	case isBody && number == bodyEndField, isHeaders && number == headersEndField:
+		m.endOfStream = len(value) > 0 && value[0] != 0
+	}
+	return err
 }
 
 // eachField calls visit with each field of a message, whole and without its tag and length.

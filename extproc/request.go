@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"strconv"
 
-	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
-
 	"github.com/prefixmesh/prefixmesh/internal/buffer"
 	"github.com/prefixmesh/prefixmesh/internal/coding"
 	"github.com/prefixmesh/prefixmesh/internal/engine"
@@ -34,8 +32,7 @@ const (
 	collecting                 // we keep them, and send the whole body at the end
 )
 
-func (s *stream) requestHeaders(message *extprocv3.HttpHeaders) {
-	header := headersOf(message)
+func (s *stream) requestHeaders(header headers, last bool) {
 	x := s.engine.Begin(s.Context(), engine.Head{
 		Door: "extproc", Method: header.Get(":method"), Host: cmp.Or(header.Get(":authority"), header.Get("host")),
 		Path: header.Get(":path"), Header: header, ByPrefix: s.byPrefix,
@@ -46,8 +43,8 @@ func (s *stream) requestHeaders(message *extprocv3.HttpHeaders) {
 		s.length = length
 	}
 	for _, h := range header {
-		if x.Private(h.GetKey()) {
-			s.change(h.GetKey(), "")
+		if x.Private(string(h.name)) {
+			s.change(string(h.name), "")
 		}
 	}
 
@@ -57,7 +54,7 @@ func (s *stream) requestHeaders(message *extprocv3.HttpHeaders) {
 	case !x.WantsBody() && !s.modes.observing:
 		reply = x.Intercept()
 	case !x.WantsBody():
-	case message.GetEndOfStream():
+	case last:
 		x.Rewrite(nil)
 	default:
 		if s.handling, bypass = s.chooseHandling(header); bypass != "" {

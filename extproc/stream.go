@@ -1,12 +1,7 @@
 package extproc
 
 import (
-	"net/http"
-	"strings"
-
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	filterv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_proc/v3"
-	extprocv3 "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 	"google.golang.org/grpc"
 
 	"github.com/prefixmesh/prefixmesh/internal/buffer"
@@ -57,18 +52,18 @@ func (s *stream) handle() {
 	if m.GetObservabilityMode() {
 		s.modes = modes{request: streamed, response: streamed, observing: true}
 	}
-	switch {
-	case m.bodyOf == responseBodyField:
+	switch m.kind {
+	case responseBodyField:
 		s.responseBody(m.chunk, m.endOfStream)
-	case m.bodyOf == requestBodyField:
+	case requestBodyField:
 		s.requestBody(m.chunk, m.endOfStream)
-	case m.GetRequestHeaders() != nil:
-		s.requestHeaders(m.GetRequestHeaders())
-	case m.GetResponseHeaders() != nil:
-		s.responseHeaders(headersOf(m.GetResponseHeaders()), m.GetResponseHeaders().GetEndOfStream())
-	case m.GetRequestTrailers() != nil:
+	case requestHeadersField:
+		s.requestHeaders(m.headers, m.endOfStream)
+	case responseHeadersField:
+		s.responseHeaders(m.headers, m.endOfStream)
+	case requestTrailersField:
 		s.requestTrailers()
-	case m.GetResponseTrailers() != nil:
+	case responseTrailersField:
 		s.responseTrailers()
 	}
 }
@@ -105,34 +100,3 @@ func (s *stream) end() {
 	}
 	buffer.Put(s.held)
 }
-
-// headers is a header map as Envoy sends it, with names in lower case.
-type headers []*corev3.HeaderValue
-
-func valueOf(h *corev3.HeaderValue) string {
-	if len(h.GetRawValue()) > 0 {
-		return string(h.GetRawValue())
-	}
-	return h.GetValue()
-}
-
-func (hs headers) Get(name string) string {
-	for _, h := range hs {
-		if h.GetKey() == name {
-			return valueOf(h)
-		}
-	}
-	return ""
-}
-
-func (hs headers) Clone() http.Header {
-	header := http.Header{}
-	for _, h := range hs {
-		if key := h.GetKey(); !strings.HasPrefix(key, ":") && !strings.HasPrefix(key, "x-envoy-") {
-			header.Add(key, valueOf(h))
-		}
-	}
-	return header
-}
-
-func headersOf(message *extprocv3.HttpHeaders) headers { return message.GetHeaders().GetHeaders() }

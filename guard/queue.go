@@ -10,7 +10,7 @@ import (
 
 const (
 	queueBytes = 16 << 20
-	batchSize  = 2048
+	batchSize  = 512
 )
 
 // write is a Write in the clear. It is sealed when it is sent, since the salt may not be known yet.

@@ -47,7 +47,8 @@ type record struct {
 	deferred bool
 }
 
-func (r record) weight() int { return 96 + len(r.value) }
+// weight is about what a record takes in a map or a queue.
+func (r record) weight() int { return 144 + len(r.value) }
 
 // keyring derives the keys of records from the store's salt.
 type keyring struct {

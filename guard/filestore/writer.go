@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// A group takes no more calls once it has this many writes.
-	groupWrites = 4096
+	// A group takes no more calls once it has this many writes. Each holds about 10 KB until the commit.
+	groupWrites = 512
 	// One step of the sweep looks at this many records and chunks, and removes at most sweepRemovals.
 	sweepRecords, sweepChunks, sweepRemovals = 4096, 64, 1024
 )
@@ -26,7 +26,11 @@ func (s *Store) write() {
 		case first := <-s.requests:
 			s.commit(s.gather(first))
 		case <-sweep.C:
-			_ = s.update(s.sweep) // Whatever stops a sweep stops Apply too, which reports it.
+			// Whatever stops a sweep stops Apply too, which reports it.
+			_ = s.update(func(t *txn) error {
+				unmap(s.db.Info().Data, t.records.Tx().Size())
+				return s.sweep(t)
+			})
 		case <-s.closing:
 			s.closeErr = s.unlessBroken(s.db.Close)
 			return

@@ -3,6 +3,7 @@ package export
 import (
 	"context"
 	"math"
+	"slices"
 	"unicode/utf8"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -16,11 +17,21 @@ import (
 // The stock exporter builds three objects for each attribute, which comes to a sixth of a small
 // request's CPU. So attributes go round it in wire form, and join their span as it is uploaded.
 // Protobuf writes a message's unknown fields as they are; JSON would drop them.
-type packingExporter struct{ *otlptrace.Exporter }
+type packingExporter struct {
+	*otlptrace.Exporter
+	*batch
+}
 
-type packingClient struct{ otlptrace.Client }
+type packingClient struct {
+	otlptrace.Client
+	*batch
+}
 
-type packedKey struct{}
+// A batch holds the attributes of the spans being exported. The SDK exports one batch at a time.
+type batch struct {
+	wire   []byte
+	packed map[trace.SpanID][]byte
+}
 
 // A bareSpan hides its attributes.
 type bareSpan struct{ sdktrace.ReadOnlySpan }
@@ -28,28 +39,28 @@ type bareSpan struct{ sdktrace.ReadOnlySpan }
 func (bareSpan) Attributes() []attribute.KeyValue { return nil }
 
 func newPackingExporter(ctx context.Context, client otlptrace.Client) (sdktrace.SpanExporter, error) {
-	exporter, err := otlptrace.New(ctx, packingClient{client})
-	return packingExporter{exporter}, err
+	b := &batch{packed: map[trace.SpanID][]byte{}}
+	exporter, err := otlptrace.New(ctx, packingClient{client, b})
+	return packingExporter{exporter, b}, err
 }
 
 func (e packingExporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
-	packed, bare := make(map[trace.SpanID][]byte, len(spans)), make([]sdktrace.ReadOnlySpan, len(spans))
-	size := 0
+	clear(e.packed)
+	e.wire = e.wire[:0]
+	bare := slices.Clone(spans)
 	for i, span := range spans {
-		bare[i] = span
-		if wire, ok := appendAttributes(make([]byte, 0, size+64), span.Attributes()); ok {
-			packed[span.SpanContext().SpanID()], bare[i], size = wire, bareSpan{span}, len(wire)
+		if wire, ok := appendAttributes(e.wire, span.Attributes()); ok {
+			e.packed[span.SpanContext().SpanID()], bare[i], e.wire = wire[len(e.wire):], bareSpan{span}, wire
 		}
 	}
-	return e.Exporter.ExportSpans(context.WithValue(ctx, packedKey{}, packed), bare)
+	return e.Exporter.ExportSpans(ctx, bare)
 }
 
 func (c packingClient) UploadTraces(ctx context.Context, resources []*tracepb.ResourceSpans) error {
-	packed := ctx.Value(packedKey{}).(map[trace.SpanID][]byte)
 	for _, resource := range resources {
 		for _, scope := range resource.GetScopeSpans() {
 			for _, span := range scope.GetSpans() {
-				span.ProtoReflect().SetUnknown(packed[trace.SpanID(span.GetSpanId())])
+				span.ProtoReflect().SetUnknown(c.packed[trace.SpanID(span.GetSpanId())])
 			}
 		}
 	}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package filestore
+
+func unmap(uintptr, int64) {}
