@@ -25,6 +25,7 @@ var (
 	ErrClosed      = errors.New("the store is closed")
 
 	errUnreadable = fmt.Errorf("%w (unreadable page)", ErrDamaged)
+	errMissing    = fmt.Errorf("%w (records are missing)", ErrDamaged)
 )
 
 const (
@@ -42,6 +43,7 @@ type Store struct {
 	maxBytes   int
 	sweepEvery time.Duration
 
+	journal  journal
 	broken   atomic.Bool
 	readers  chan struct{}
 	requests chan *request
@@ -107,6 +109,9 @@ func Open(dir string, opts ...Option) (*Store, error) {
 	if s.db, err = openFile(dir, s.maxBytes); err != nil {
 		return nil, err
 	}
+	if err := s.view(func(t *txn) error { return s.journal.load(t.records.Tx(), s.now()) }); err != nil {
+		return nil, errors.Join(err, s.db.Close())
+	}
 	go s.write()
 	return s, nil
 }
@@ -123,8 +128,9 @@ func (s *Store) Get(ctx context.Context, keys []guard.Key) ([][]byte, error) {
 	go func() {
 		defer close(r.done)
 		defer func() { <-s.readers }()
+		others := s.journal.get(keys, r.values, s.millis())
 		r.err = s.view(func(t *txn) (err error) {
-			for i := range keys {
+			for _, i := range others {
 				if r.values[i], err = t.get(keys[i][:]); err != nil {
 					return err
 				}

@@ -1,9 +1,12 @@
 package filestore
 
 import (
+	"bytes"
 	"context"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -13,6 +16,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/prefixmesh/prefixmesh/guard"
+	"github.com/prefixmesh/prefixmesh/guard/memstore"
 	"github.com/prefixmesh/prefixmesh/guard/storetest"
 )
 
@@ -46,6 +50,33 @@ func TestContract(t *testing.T) {
 	assert.False(t, store.Shared())
 	require.NoError(t, store.Close())
 	open(t, dir)
+}
+
+// The store is small, so the journal is merged all the while, and large batches go round it.
+func TestAgreesWithTheMemoryStoreThroughMergesAndRestarts(t *testing.T) {
+	var clock storetest.Clock
+	random, dir := rand.New(rand.NewPCG(1, 1)), t.TempDir()
+	model, store := memstore.New(memstore.WithClock(clock.Now)), open(t, dir, WithClock(clock.Now), WithMaxBytes(32<<20))
+	_, keys := storetest.Batch(3000, guard.Write{})
+	for step := range 400 {
+		writes := make([]guard.Write, []int{1, 5, 40, 300, 1500}[random.IntN(5)])
+		for i := range writes {
+			writes[i] = guard.Write{
+				Op: guard.Op(random.IntN(4)), Key: keys[random.IntN(len(keys))], Expendable: random.IntN(2) == 0,
+				Value: bytes.Repeat([]byte{byte('a' + random.IntN(2))}, []int{6, 200}[random.IntN(2)]), TTL: time.Duration(random.IntN(4)) * time.Hour,
+			}
+		}
+		require.Equal(t, storetest.Apply(t, model, writes...), storetest.Apply(t, store, writes...), "step %d", step)
+		switch random.IntN(20) {
+		case 0:
+			clock.Advance(37 * time.Minute)
+		case 1:
+			require.NoError(t, store.Close())
+			store = open(t, dir, WithClock(clock.Now), WithMaxBytes(32<<20))
+		}
+		require.True(t, slices.Equal(storetest.Get(t, model, keys...), storetest.Get(t, store, keys...)), "step %d", step)
+	}
+	assert.Greater(t, inspect(t, store, func(tx *bolt.Tx) int { return int(fromNumber(newTxn(tx).meta.Get([]byte(mergedKey)))) }), 100)
 }
 
 func TestWritesAreInTheFileWhenApplyReturns(t *testing.T) {
@@ -99,7 +130,7 @@ func TestSweepRemovesExpiredRecords(t *testing.T) {
 	brief, _ := storetest.Batch(5000, guard.Write{Value: make([]byte, 200), TTL: time.Minute, Expendable: true})
 	lasting := guard.Write{Value: []byte("form"), TTL: time.Hour}
 	storetest.Apply(t, store, append(brief, lasting)...)
-	clock.Advance(2 * time.Minute)
+	clock.Advance(mergeAge)
 
 	require.Eventually(t, func() bool {
 		return inspect(t, store, func(tx *bolt.Tx) int { return newTxn(tx).used }) == recordOverhead+4

@@ -80,7 +80,7 @@ func create(path string) error {
 		return nil // Another process was quicker.
 	}
 	err = db.Update(func(tx *bolt.Tx) error {
-		for _, name := range []string{recordsBucket, blobsBucket, queueBucket, metaBucket} {
+		for _, name := range []string{recordsBucket, blobsBucket, queueBucket, journalBucket, metaBucket} {
 			if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
 				return err
 			}
@@ -177,7 +177,7 @@ func verifyRecords(tx *bolt.Tx) error {
 		return nil
 	})
 	if unaccounted != 0 {
-		return fmt.Errorf("%w (records are missing)", ErrDamaged)
+		return errMissing
 	}
-	return nil
+	return new(journal).load(tx, time.Time{})
 }

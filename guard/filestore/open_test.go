@@ -21,10 +21,12 @@ const sampleValue = "a recognisable value"
 // sample returns the used part of a store's file, and the keys in it.
 func sample(t *testing.T) ([]byte, []guard.Key) {
 	dir := t.TempDir()
-	store := open(t, dir)
+	store := open(t, dir, WithMaxBytes(leastMaxBytes))
 	writes, keys := storetest.Batch(1500, guard.Write{Value: []byte(sampleValue), Expendable: true})
-	storetest.Apply(t, store, writes...)
-	storetest.Apply(t, store, guard.Write{Value: make([]byte, 20<<10)})
+	storetest.Apply(t, store, append(writes[120:], guard.Write{Value: make([]byte, 20<<10)})...)
+	for row := range slices.Chunk(writes[:120], 10) { // these stay in the journal
+		storetest.Apply(t, store, row...)
+	}
 	used := inspect(t, store, func(tx *bolt.Tx) int { return int(tx.Size()) })
 	require.NoError(t, store.Close())
 	content, err := os.ReadFile(filepath.Join(dir, fileName))

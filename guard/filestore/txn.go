@@ -2,7 +2,6 @@ package filestore
 
 import (
 	"bytes"
-	"encoding/binary"
 	"slices"
 
 	bolt "go.etcd.io/bbolt"
@@ -18,7 +17,7 @@ const (
 
 // A txn is a transaction, with the operations on records.
 type txn struct {
-	records, blobs, queue *bolt.Bucket
+	records, blobs, queue, journal, meta *bolt.Bucket
 
 	now     uint64
 	used    int
@@ -36,16 +35,27 @@ func newTxn(tx *bolt.Tx) *txn {
 		records: tx.Bucket([]byte(recordsBucket)),
 		blobs:   tx.Bucket([]byte(blobsBucket)),
 		queue:   tx.Bucket([]byte(queueBucket)),
+		journal: tx.Bucket([]byte(journalBucket)),
+		meta:    tx.Bucket([]byte(metaBucket)),
 	}
-	t.blobs.FillPercent, t.queue.FillPercent = 1, 1 // They only grow at the end.
+	t.blobs.FillPercent, t.queue.FillPercent, t.journal.FillPercent = 1, 1, 1 // They only grow at the end.
 	t.used = int(t.records.Sequence())
 	return t
 }
 
 func (s *Store) begin(tx *bolt.Tx) *txn {
 	t := newTxn(tx)
-	t.now = uint64(max(s.now().UnixMilli(), 0))
+	t.now = s.millis()
 	return t
+}
+
+func (s *Store) millis() uint64 { return uint64(max(s.now().UnixMilli(), 0)) }
+
+func (t *txn) expiry(w *guard.Write) uint64 {
+	if w.TTL <= 0 {
+		return 0
+	}
+	return t.now + uint64(w.TTL.Milliseconds()) + 1
 }
 
 // find returns the record under key, expired or not.
@@ -76,28 +86,32 @@ func (t *txn) get(key []byte) ([]byte, error) {
 	return bytes.Clone(value), err
 }
 
+// outcome says what a write reports, and whether it changes a key that holds held to next.
+func outcome(w *guard.Write, held []byte) (found, next []byte, changes bool) {
+	switch {
+	case w.Op == guard.Remove:
+		return nil, nil, w.Value == nil || bytes.Equal(held, w.Value)
+	case held == nil || w.Op == guard.Replace:
+		return nil, w.Value, true
+	}
+	return held, held, w.Op == guard.Renew
+}
+
 // apply performs one write, and returns the value that a Create or Renew found in place.
 func (t *txn) apply(w *guard.Write) ([]byte, error) {
-	key := w.Key[:]
-	r, ok, err := t.find(key)
-	if err != nil {
-		return nil, err
-	}
+	r, ok, err := t.find(w.Key[:])
+	var held []byte
 	if ok && !r.expired(t.now) && w.Op != guard.Replace {
-		held, err := t.value(r)
-		switch {
-		case err != nil:
-			return nil, err
-		case w.Op == guard.Create:
-			return bytes.Clone(held), nil
-		case w.Op == guard.Renew:
-			return bytes.Clone(held), t.put(w, r)
-		case w.Value != nil && !bytes.Equal(held, w.Value):
-			return nil, nil
-		}
+		held, err = t.value(r)
 	}
-	if w.Op == guard.Remove {
-		return nil, t.remove(key)
+	found, next, changes := outcome(w, held)
+	switch found = bytes.Clone(found); {
+	case err != nil || !changes:
+		return found, err
+	case found != nil:
+		return found, t.put(w, r)
+	case next == nil:
+		return nil, t.remove(w.Key[:])
 	}
 	return nil, t.insert(w, int(r.size), ok)
 }
@@ -139,10 +153,7 @@ func (t *txn) insert(w *guard.Write, oldSize int, replaces bool) error {
 
 // put stores r with the lifetime and expendability of w.
 func (t *txn) put(w *guard.Write, r record) error {
-	r.expires, r.chunk = 0, 0
-	if w.TTL > 0 {
-		r.expires = t.now + uint64(w.TTL.Milliseconds()) + 1
-	}
+	r.expires, r.chunk = t.expiry(w), 0
 	if w.Expendable {
 		if t.chunkCost+r.cost() > chunkCost {
 			if err := t.endChunk(); err != nil {
@@ -194,7 +205,7 @@ func (t *txn) members(id, keys []byte) ([][]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		if r.chunk == binary.BigEndian.Uint64(id) {
+		if r.chunk == fromNumber(id) {
 			members = append(members, key)
 		}
 	}

@@ -7,10 +7,12 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/prefixmesh/prefixmesh/guard"
 )
 
 const (
-	// A group takes no more calls once it has this many writes. Each holds about 10 KB until the commit.
+	// A group takes no more calls once it has this many writes.
 	groupWrites = 512
 	// One step of the sweep looks at this many records and chunks, and removes at most sweepRemovals.
 	sweepRecords, sweepChunks, sweepRemovals = 4096, 64, 1024
@@ -21,12 +23,22 @@ func (s *Store) write() {
 	defer close(s.closed)
 	sweep := time.NewTicker(s.sweepEvery)
 	defer sweep.Stop()
+	always := make(chan struct{})
+	close(always)
+	// After a failure a merge waits for the next sweep. Whatever stops either stops Apply too, which reports it.
+	mergeFailed := false
 	for {
+		var merging chan struct{}
+		if !mergeFailed && s.mergeIsDue() {
+			merging = always
+		}
 		select {
 		case first := <-s.requests:
 			s.commit(s.gather(first))
+		case <-merging:
+			mergeFailed = s.merge() != nil
 		case <-sweep.C:
-			// Whatever stops a sweep stops Apply too, which reports it.
+			mergeFailed = false
 			_ = s.update(func(t *txn) error {
 				unmap(s.db.Info().Data, t.records.Tx().Size())
 				return s.sweep(t)
@@ -53,24 +65,11 @@ func (s *Store) gather(first *request) []*request {
 }
 
 func (s *Store) commit(group []*request) {
-	applyAll := func(t *txn) error {
-		for _, r := range group {
-			if err := r.applyTo(t); err != nil {
-				return err
-			}
+	err := s.log(group)
+	if errors.Is(err, errNoRoom) || errors.Is(err, bolterrors.ErrMaxSizeReached) {
+		if err = s.drain(); err == nil {
+			err = s.place(func(t *txn) error { return applyGroup(group, t.apply) })
 		}
-		return nil
-	}
-	err := s.update(applyAll)
-	// The records fit, but their pages did not, so free some in a commit of their own.
-	for errors.Is(err, bolterrors.ErrMaxSizeReached) && s.shed() {
-		err = s.update(applyAll)
-	}
-	if errors.Is(err, bolterrors.ErrMaxSizeReached) {
-		err = s.update(func(t *txn) error {
-			t.makeRoom = func(need int) (bool, error) { return need <= 0, nil }
-			return applyAll(t)
-		})
 	}
 	for _, r := range group {
 		if err != nil {
@@ -80,18 +79,36 @@ func (s *Store) commit(group []*request) {
 	}
 }
 
-// applyTo returns only errors that spoil the transaction. The request's own go into r.err.
-func (r *request) applyTo(t *txn) error {
-	if r.err = r.ctx.Err(); r.err != nil {
-		return nil //nolint:nilerr // The caller has gone on without these writes.
+// place is update for writes to the records themselves, which may need room.
+func (s *Store) place(fn func(*txn) error) error {
+	err := s.update(fn)
+	// The records fit, but their pages did not, so free some in a commit of their own.
+	for errors.Is(err, bolterrors.ErrMaxSizeReached) && s.shed() {
+		err = s.update(fn)
 	}
-	r.values = make([][]byte, len(r.writes))
-	for i := range r.writes {
-		var err error
-		if r.values[i], err = t.apply(&r.writes[i]); errors.Is(err, ErrFull) {
-			r.err = err // Go on, so that a full store still renews what it has.
-		} else if err != nil {
-			return err
+	if errors.Is(err, bolterrors.ErrMaxSizeReached) {
+		err = s.update(func(t *txn) error {
+			t.makeRoom = func(need int) (bool, error) { return need <= 0, nil }
+			return fn(t)
+		})
+	}
+	return err
+}
+
+// applyGroup returns only errors that spoil the transaction. A request's own go into its err.
+func applyGroup(group []*request, apply func(*guard.Write) ([]byte, error)) error {
+	for _, r := range group {
+		if r.err = r.ctx.Err(); r.err != nil {
+			continue // The caller has gone on without these writes.
+		}
+		r.values = make([][]byte, len(r.writes))
+		for i := range r.writes {
+			var err error
+			if r.values[i], err = apply(&r.writes[i]); errors.Is(err, ErrFull) {
+				r.err = err // Go on, so that a full store still renews what it has.
+			} else if err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -128,10 +145,11 @@ func (s *Store) update(fn func(*txn) error) error {
 	})
 }
 
+// recordLimit leaves the rest of the file for pages that are half full, and for the copies that a commit makes.
+func (s *Store) recordLimit() int { return s.maxBytes / 3 }
+
 func (s *Store) roomMaker(t *txn) func(int) (bool, error) {
-	// The rest is for pages that are half full, and for the copies of them that a commit makes.
-	limit := s.maxBytes / 3
-	swept := false
+	limit, swept := s.recordLimit(), false
 	return func(need int) (bool, error) {
 		if need <= 0 || t.used+need <= limit {
 			return true, nil
