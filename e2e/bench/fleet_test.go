@@ -117,7 +117,9 @@ func BenchmarkMemory(b *testing.B) {
 		streams[i], err = e.open(b.Context(), in, style{tools: 12, resultBytes: 5500}.grow(mb, 1)[0])
 		return err
 	})
-	show("1,000 open streams after 1 MB requests")
+	show("1,000 open streams, just after their 1 MB requests")
+	time.Sleep(5 * time.Second)
+	show("5 s later")
 	each(b, len(streams), func(i int) error { return respond(streams[i], in) })
 }
 
@@ -141,14 +143,14 @@ func BenchmarkLiveConversations(b *testing.B) {
 	}
 }
 
-// BenchmarkSoak starts new conversations at a steady rate. The pages of the store's file that the
-// kernel has mapped count as resident, and are shown apart since it can drop them.
+// BenchmarkSoak starts new conversations at a steady rate.
 func BenchmarkSoak(b *testing.B) {
 	const samples, perSecond = 10, 20
-	t := newTable(b, "Soak at 180 requests a second, with the file store: MB", "after", "anonymous", "mapped files")
+	t := newTable(b, "Soak at 180 requests a second, with the file store: MB", "after", "resident", "of that, mapped files", "CPU ms per request")
 	m, in := startMesh(b, "prefixmesh", "", "", shapingRules), chat(100*kb)
 	send, start := dial(b, m.server).send, time.Now()
 	for sample := range samples {
+		before, requests := m.cpu(b), 0.0
 		for time.Since(start) < *soak*time.Duration(sample+1)/samples {
 			second := time.After(time.Second)
 			each(b, perSecond, func(int) (err error) {
@@ -160,7 +162,9 @@ func BenchmarkSoak(b *testing.B) {
 				return err
 			})
 			<-second
+			requests += perSecond * 9
 		}
-		t.row("%s\t%.0f\t%.0f", time.Since(start).Round(time.Second), m.memory(b, "RssAnon"), m.memory(b, "RssFile"))
+		t.row("%s\t%.0f\t%.0f\t%.3f", time.Since(start).Round(time.Second), m.memory(b, "VmRSS"), m.memory(b, "RssFile"),
+			(m.cpu(b)-before).Seconds()*1000/requests)
 	}
 }

@@ -3,6 +3,7 @@ package jsonspan
 import (
 	"encoding/json"
 	"errors"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -55,6 +56,15 @@ func FuzzScanAgreesWithTheStandardLibrary(f *testing.F) {
 		`[1,]`, `{"a":1,}`, `01`, `1.`, `-`, `"\x"`, "\"\t\"", `"\u12g4"`, `tru`, `"a`, `{"a" 1}`, "\"\xff\xed\xa0\x80\"",
 	} {
 		f.Add([]byte(seed))
+	}
+	// Escapes at every offset of the words that the scanner reads.
+	random, pieces := rand.New(rand.NewPCG(1, 1)), []string{`\n`, `\t`, `\"`, `\\`, `\r`, `\/`, `\u00e9`, "n", "t", "abc", "\xdc\xa2", `\`, `"`, "\x1f"}
+	for range 3000 {
+		text := `"`
+		for range random.IntN(24) {
+			text += pieces[random.IntN(len(pieces)-3*min(random.IntN(8), 1))]
+		}
+		f.Add([]byte(text + `"` + strings.Repeat(" ", random.IntN(9))))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		data = data[SkipSpace(data, 0):]

@@ -21,17 +21,11 @@ var (
 // stringEnd returns the index past the string that opens at i, and whether it has an escape that
 // may not be canonical.
 func stringEnd(data []byte, i int) (end int, respelled, ok bool) {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	for i++; i < len(data); {
-		if i+8 <= len(data) {
-			// Find the first quote, backslash or control character among eight bytes.
-			w := binary.LittleEndian.Uint64(data[i:])
-			special := ((w ^ ones*'"' - ones) | (w ^ ones*'\\' - ones) | (w - ones*' ')) &^ w & highs
-			if special == 0 {
-				i += 8
-				continue
+		if data[i] != '\\' {
+			if i = skipOrdinary(data, i); i == len(data) {
+				break
 			}
-			i += bits.TrailingZeros64(special) / 8
 		}
 		switch c := data[i]; {
 		case c == '"':
@@ -51,6 +45,29 @@ func stringEnd(data []byte, i int) (end int, respelled, ok bool) {
 		}
 	}
 	return 0, false, false
+}
+
+// skipOrdinary returns an index from i on that is not inside an escape, and before which there is only
+// plain text and \n, \t and \". Source code has one of those every few bytes, so they must cost no branch.
+func skipOrdinary(data []byte, i int) int {
+	const ones, lows, highs = 0x0101010101010101, 0x7f7f7f7f7f7f7f7f, 0x8080808080808080
+	var carry uint64
+	for ; i+8 <= len(data); i += 8 {
+		// Each mask has the high bit of the bytes that it names.
+		w := binary.LittleEndian.Uint64(data[i:])
+		low, ascii := w&lows, ^w&highs
+		backslash := ascii &^ (low ^ ones*'\\' + lows)
+		quote := ascii &^ (low ^ ones*'"' + lows)
+		letter := ascii &^ ((low ^ ones*'n' + lows) & (low ^ ones*'t' + lows))
+		control := ascii &^ (low + ones*(0x80-' '))
+		escaped := backslash<<8 | carry
+		if stop := escaped&^(quote|letter) | quote&^escaped | control; stop != 0 {
+			at := bits.TrailingZeros64(stop)
+			return i + at/8 - int(escaped>>at&1)
+		}
+		carry = backslash >> 56
+	}
+	return i - int(carry>>7)
 }
 
 var hexValue = func() (table [256]int8) {
