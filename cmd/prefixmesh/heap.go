@@ -11,26 +11,26 @@ import (
 // caches that are full. So the room for garbage is set anew after each collection.
 const (
 	leastRoom = 24 << 20
-	// Once the heap and the stacks would pass this size, the room is only a share of what is live.
-	snugSize  = 128 << 20
+	// A heap that has outgrown its comfortable size gets only this share of what is live.
 	snugShare = 3
 )
 
-func gcPercent(live, stacks int64) int {
+func gcPercent(live, comfortable int64) int {
 	live = max(live, 4<<20) // the runtime scales its least heap, which is this size, by the percentage too
-	room := max(min(2*live, snugSize-live-stacks), live/snugShare, leastRoom)
+	room := max(min(2*live, comfortable-live), live/snugShare, leastRoom)
 	return int(100 * room / live)
 }
 
 // paceHeap does nothing if GOGC is set.
-func paceHeap() {
+func paceHeap(cacheBudget int64) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
 	runtime.AddCleanup(new([32]byte), func(struct{}) {
 		sizes := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 		metrics.Read(sizes)
-		debug.SetGCPercent(gcPercent(int64(sizes[0].Value.Uint64()), int64(sizes[1].Value.Uint64())))
-		paceHeap()
+		live, stacks := int64(sizes[0].Value.Uint64()), int64(sizes[1].Value.Uint64())
+		debug.SetGCPercent(gcPercent(live, 32<<20+2*cacheBudget-stacks))
+		paceHeap(cacheBudget)
 	}, struct{}{})
 }

@@ -59,7 +59,7 @@ changes, and on SIGHUP. Spans and metrics are exported as the standard OTEL_ var
 			if min(f.bodyMiB, f.cacheMiB, f.storeMiB) <= 0 {
 				return usagef("--body-memory, --cache-memory and --store-size must be at least 1")
 			}
-			paceHeap()
+			paceHeap(int64(f.cacheMiB) << 20)
 			return f.serve(cmd.Context(), cmd.OutOrStdout(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		},
 	}

@@ -20,7 +20,8 @@ func BenchmarkExtproc(b *testing.B) {
 }
 
 func BenchmarkUnusualInputs(b *testing.B) {
-	servers := append([]server{echo(b), shapingMesh(b).server}, peersOf("extproc", "aigateway")...)
+	roomy := startMesh(b, "prefixmesh, --cache-memory 256", "memory", "", shapingRules, "--cache-memory", "256")
+	servers := append([]server{echo(b), shapingMesh(b).server, roomy.server}, peersOf("extproc", "aigateway")...)
 	compare(b, "ext_proc, other inputs: CPU per request in ms", reach(b, servers...), unusual()...)
 }
 

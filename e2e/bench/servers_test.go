@@ -152,10 +152,10 @@ type mesh struct {
 	server
 }
 
-func startMesh(b *testing.B, name, store, upstream, rules string) mesh {
+func startMesh(b *testing.B, name, store, upstream, rules string, args ...string) mesh {
 	m := harness.StartMesh(b, harness.MeshOptions{
 		Policy: policyFor(cmp.Or(upstream, "http://127.0.0.1:1"), rules), Store: store, Binary: *binary,
-		Env: exportSpans(b), Args: []string{"--log", "", "--pprof"},
+		Env: exportSpans(b), Args: append([]string{"--log", "", "--pprof"}, args...),
 	})
 	b.Cleanup(func() {
 		bypassed := harness.MetricSum(m.Admin("/metrics"), "prefixmesh_bypassed_total")

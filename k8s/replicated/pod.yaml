@@ -11,10 +11,11 @@ spec:
             - {name: PREFIXMESH_WORKLOAD, $patch: delete} # clients name themselves
             - {name: PREFIXMESH_SHUTDOWN_TIMEOUT, value: 10m}
             - {name: PREFIXMESH_BODY_MEMORY, value: "128"}
+            - {name: PREFIXMESH_CACHE_MEMORY, value: "192"}
             - {name: GOMEMLIMIT, value: 800MiB}
           readinessProbe:
             httpGet: {path: /readyz, port: 9464}
             periodSeconds: 2
           resources:
-            requests: {cpu: 250m, memory: 256Mi}
+            requests: {cpu: 250m, memory: 512Mi}
             limits: {memory: 1Gi}
