@@ -21,21 +21,6 @@ import (
 // bodyTimeout keeps a client that stalls in mid-upload from holding its share of the body budget.
 const bodyTimeout = 5 * time.Minute
 
-// NewTransport returns a transport fit for providers: it never times a response out, since a
-// reasoning model can be silent for many minutes, and it leaves compression to the client.
-func NewTransport() *http.Transport {
-	return &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
-		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: time.Minute},
-		TLSHandshakeTimeout: 15 * time.Second,
-		MaxIdleConnsPerHost: 256,
-		IdleConnTimeout:     50 * time.Second, // below the minute after which load balancers hang up
-		DisableCompression:  true,
-	}
-}
-
 // New returns the proxy's handler.
 func New(e *engine.Engine, next http.RoundTripper, logger *slog.Logger) http.Handler {
 	reverse := &httputil.ReverseProxy{
