@@ -178,6 +178,18 @@ func TestWhatProvidersIgnoreIsNoChange(t *testing.T) {
 	assert.Equal(t, []string{"extended", "", "hit"}, []string{o.Prefix, o.Change, o.Cache})
 }
 
+func TestChangeInALongSystemPromptIsPlaced(t *testing.T) {
+	r := newRig(t, "anthropic").acceptAll()
+	block := func(day string) string {
+		return textBlock(prose("rules") + "Today is 2027-01-" + day + "." + prose("more"))
+	}
+	r.post(messagesPath, request(loop("a"), system(textBlock("Be brief."), block("02"))))
+	o := r.post(messagesPath, request(loop("a", "b"), system(textBlock("Be brief."), block("03"))))
+	assert.Equal(t, []string{"system_changed", "system[1]", "volatile_text"}, []string{o.Prefix, o.ChangedAt, o.Change})
+	assert.Equal(t, strings.Index(block("03"), "3.")/256*256, o.ChangedOffset)
+	assert.Positive(t, o.ChangedOffset)
+}
+
 func TestChangeOfShapeIsNamedOnlyWhenUsageShowsAMiss(t *testing.T) {
 	r := newRig(t, "anthropic")
 	r.post(messagesPath, request([]string{say("user", prose("q")), blocks("system", textBlock("env"))}))

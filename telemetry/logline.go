@@ -33,7 +33,8 @@ func appendLine(dst []byte, r *Record, target float64) []byte {
 		count("output_tokens", r.Tokens.Output).count("reasoning_tokens", r.Tokens.Reasoning).
 		dollars("cost_usd", r.Cost, r.Priced).dollars("saving_usd", r.Saving, r.Priced).dollars("tax_usd", r.Tax, r.Priced)
 
-	l = l.number("tax_tokens", r.TaxTokens).optional("tax_owner", r.TaxOwner).optional("change", r.Change).
+	l = l.number("tax_tokens", r.TaxTokens).optional("tax_owner", r.TaxOwner).
+		optional("change", r.Change).number("changed_offset", int64(r.ChangedOffset)).
 		millis("duration_ms", r.Duration).millis("first_chunk_ms", r.FirstChunk).
 		millis("overhead_ms", r.Overhead).millis("idle_ms", r.Idle).
 		optional("door", r.Door).optional("mode", r.Mode).optional("provider", r.Provider).

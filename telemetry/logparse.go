@@ -205,6 +205,8 @@ func (l *LogLine) set(key string, v logValue) {
 		l.Purpose = Purpose(v.text())
 	case "stream":
 		l.Stream = v.raw == "true"
+	case "changed_offset":
+		l.ChangedOffset = v.number()
 	case "status":
 		l.Status = v.number()
 	case "bytes_in":

@@ -46,12 +46,14 @@ type Record struct {
 	FinishReasons []string
 	ServedBy      string
 
-	Prefix    string        // first, extended, repeated, forked, tools_changed, ...; empty if not parsed
-	ChangedAt string        // path of the first changed element, such as messages[3], or a setting's name
-	Change    string        // the kind of change, such as tools_reordered
-	Idle      time.Duration // since the predecessor began
-	Head      string        // hash of model, tools and system prompt, which conversations can share
-	Cache     string        // hit, cold, expired, broken, below_minimum, provider_miss or unknown
+	Prefix    string // first, extended, repeated, forked, tools_changed, ...; empty if not parsed
+	ChangedAt string // path of the first changed element, such as messages[3], or a setting's name
+	// ChangedOffset is where a change begins in the JSON of a system element, rounded down to 256 bytes.
+	ChangedOffset int
+	Change        string        // the kind of change, such as tools_reordered
+	Idle          time.Duration // since the predecessor began
+	Head          string        // hash of model, tools and system prompt, which conversations can share
+	Cache         string        // hit, cold, expired, broken, below_minimum, provider_miss or unknown
 
 	Tokens           Tokens
 	UsageProblem     string

@@ -128,6 +128,7 @@ func (a *attributes) diagnosis(r *Record) {
 	a.number("prefixmesh.turn", int64(r.Turn))
 	a.text(keyPrefix, r.Prefix)
 	a.text("prefixmesh.changed_at", r.ChangedAt)
+	a.number("prefixmesh.changed_offset", int64(r.ChangedOffset))
 	a.text(keyChange, r.Change)
 	a.real("prefixmesh.idle", r.Idle.Seconds())
 	a.text(keyCache, r.Cache)

@@ -62,7 +62,8 @@ func (x *Exchange) describe() {
 	if f.Trace == nil {
 		return
 	}
-	r.Prefix, r.ChangedAt, r.Change, r.Idle, r.Turn = f.Prefix, f.ChangedAt, f.Change, f.Idle, f.Trace.Turn
+	r.Prefix, r.ChangedAt, r.ChangedOffset, r.Change = f.Prefix, f.ChangedAt, f.Offset, f.Change
+	r.Idle, r.Turn = f.Idle, f.Trace.Turn
 	// One string holds all three, since they are made for every request.
 	var ids [24]byte
 	binary.BigEndian.PutUint64(ids[0:], f.Hash.Lo)

@@ -33,6 +33,8 @@ type Diagnosis struct {
 	Prefix    string
 	ChangedAt string
 	Change    string
+	// Offset is how far into a changed system element the first passage that differs begins.
+	Offset int
 	// Reshaped is the path of the first message that went from a string to a block, or back.
 	Reshaped string
 	// item is the index of the first item that cannot be read from the cache.
@@ -217,7 +219,11 @@ func (s *Search) compareHeads(before, now *head) Diagnosis {
 		at := s.doc.Start(dialect.System)
 		return changed(SystemChanged, s.doc.PathIn(dialect.System, 0), attribution, at)
 	case before.systemID != now.systemID:
-		return s.headChange(SystemChanged, dialect.BySystem, before.system, now.system, systemChange)
+		d := s.headChange(SystemChanged, dialect.BySystem, before.system, now.system, systemChange)
+		if at := sameMarks(before.system, now.system); at < min(len(before.passages), len(now.passages)) {
+			d.Offset = passageSize * commonLength(before.passages[at], now.passages[at], func(a, b uint16) bool { return a == b })
+		}
+		return d
 	}
 	for i, name := range s.doc.Dialect.Settings {
 		if before.settings[i] != now.settings[i] {
@@ -227,11 +233,19 @@ func (s *Search) compareHeads(before, now *head) Diagnosis {
 	return Diagnosis{}
 }
 
-func (s *Search) headChange(prefix string, role dialect.Role, before, now []mark, kind func(before, now []mark) string) Diagnosis {
-	same := 0
-	for same < min(len(before), len(now)) && before[same].identity == now[same].identity {
-		same++
+func commonLength[T any](a, b []T, equal func(T, T) bool) (n int) {
+	for n < min(len(a), len(b)) && equal(a[n], b[n]) {
+		n++
 	}
+	return n
+}
+
+func sameMarks(before, now []mark) int {
+	return commonLength(before, now, func(a, b mark) bool { return a.identity == b.identity })
+}
+
+func (s *Search) headChange(prefix string, role dialect.Role, before, now []mark, kind func(before, now []mark) string) Diagnosis {
+	same := sameMarks(before, now)
 	d := Diagnosis{Prefix: prefix, Change: kind(before[same:], now[same:])}
 	section := dialect.Tools
 	if role == dialect.BySystem {

@@ -3,6 +3,7 @@
 package lineage
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -105,6 +106,27 @@ const maxSettings = 12
 type head struct {
 	headKey
 	tools, system []mark
+	// passages has those of each system element. A head that came from the store has none.
+	passages [][]uint16
+}
+
+// A system prompt is often one long element, so it is also fingerprinted in passages of this size.
+const passageSize = 256
+
+func passagesOf(element []byte) []uint16 {
+	passages := make([]uint16, 0, len(element)/passageSize+1)
+	for passage := range slices.Chunk(element, passageSize) {
+		passages = append(passages, uint16(jsonspan.HashOf(passage).Lo))
+	}
+	return passages
+}
+
+func (h *head) weight() int {
+	weight := markSize * (len(h.tools) + len(h.system))
+	for _, passages := range h.passages {
+		weight += 24 + 2*len(passages)
+	}
+	return weight
 }
 
 type headKey struct {

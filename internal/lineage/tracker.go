@@ -249,14 +249,14 @@ func (s *Search) headFor(before *head, held Held) *head {
 		case it.Role == dialect.Catalog:
 			h.tools = append(h.tools, markOf(it))
 		default:
-			h.system = append(h.system, markOf(it))
+			h.system, h.passages = append(h.system, markOf(it)), append(h.passages, passagesOf(it.Span().Of(s.doc.Body)))
 		}
 	}
 	if before != nil && held.Tools {
 		h.toolsID, h.tools = before.toolsID, before.tools
 	}
 	if before != nil && held.System {
-		h.systemID, h.system = before.systemID, before.system
+		h.systemID, h.system, h.passages = before.systemID, before.system, before.passages
 	}
 	return h
 }
@@ -269,7 +269,7 @@ func (s *Search) remember(f *Finding) {
 	}
 	weight := traceWeight
 	if f.Predecessor == nil || f.Predecessor.head != trace.head {
-		weight += markSize * (len(trace.head.tools) + len(trace.head.system))
+		weight += trace.head.weight()
 	}
 	t.traces.Put(key, trace, weight)
 	if s.query.Session != "" && !s.doc.Opening() {

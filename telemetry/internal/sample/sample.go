@@ -33,7 +33,7 @@ func Full() *telemetry.Record {
 	r.Prefix, r.ChangedAt, r.Change, r.Cache = "tools_changed", "tools[3]", "tools_reordered", "broken"
 	r.MissReason, r.DroppedReasoning, r.ServerToolCalls, r.CompactedTokens = "tools_changed", "prefix_mismatch", 2, 700
 	r.Tokens.CacheWriteLong, r.TaxTokens, r.Tax, r.TaxOwner = 40, 80, 0.0625, "client"
-	r.Healed, r.Shaped, r.Replayed = "cache_control", 1, 2
+	r.Healed, r.Shaped, r.Replayed, r.ChangedOffset = "cache_control", 1, 2, 512
 	r.Rules, r.Stabilized, r.Refusals = []string{"shape.reasoning"}, []string{"tools"}, []string{"protected", "protected"}
 	r.OpFailures, r.Warnings = []telemetry.OpFailure{{Op: "exec", Reason: "timeout"}}, []string{"tools_not_deferred"}
 	return r
