@@ -66,7 +66,10 @@ func TestAgreesWithTheMemoryStoreThroughMergesAndRestarts(t *testing.T) {
 				Value: bytes.Repeat([]byte{byte('a' + random.IntN(2))}, []int{6, 200}[random.IntN(2)]), TTL: time.Duration(random.IntN(4)) * time.Hour,
 			}
 		}
-		require.Equal(t, storetest.Apply(t, model, writes...), storetest.Apply(t, store, writes...), "step %d", step)
+		want, got := storetest.Apply(t, model, writes...), storetest.Apply(t, store, writes...)
+		for i, w := range writes {
+			require.Equal(t, want[i], got[i], "step %d, write %d of %d: op %d", step, i, len(writes), w.Op)
+		}
 		switch random.IntN(20) {
 		case 0:
 			clock.Advance(37 * time.Minute)

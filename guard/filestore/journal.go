@@ -157,14 +157,10 @@ func (s *Store) merge() error {
 	if len(j.mergeKeys) == 0 {
 		return s.endMerge()
 	}
-	step, now := j.mergeKeys[:min(len(j.mergeKeys), mergeStep)], s.millis()
-	writes := make([]guard.Write, len(step))
-	for i, key := range step {
-		writes[i] = j.entries[key].write(now)
-	}
+	step := j.mergeKeys[:min(len(j.mergeKeys), mergeStep)]
 	err := s.place(func(t *txn) (err error) {
-		for i := 0; i < len(writes) && err == nil; i++ {
-			_, err = t.apply(&writes[i])
+		for i := 0; i < len(step) && err == nil; i++ {
+			_, err = t.apply(new(j.entries[step[i]].write(t.now)))
 		}
 		return err
 	})
