@@ -9,6 +9,9 @@ import (
 )
 
 func (s *stream) responseHeaders(header headers, last bool) {
+	if s.handling == watching {
+		s.watch(nil) // the answer has overtaken the upload
+	}
 	reply := responseHeadersUnchanged
 	if s.responding = true; s.exchange != nil {
 		status, _ := strconv.Atoi(header.Get(":status"))
