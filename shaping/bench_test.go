@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
 )
 
 // generate repeats format, numbered, up to size bytes.
@@ -56,7 +58,7 @@ func BenchmarkOps(b *testing.B) {
 		for _, size := range []int{1 << 10, 1 << 20} {
 			in := Input{Text: generate(size, cmp.Or(c.format, english)), Kind: c.kind}
 			if c.kind == ToolArgs || c.name == "json_field" {
-				in.Text = `{"body":` + quote(in.Text) + `}`
+				in.Text = `{"body":` + jsonspan.Quote(in.Text) + `}`
 			}
 			b.Run(fmt.Sprintf("%s/%dKB", c.name, size>>10), func(b *testing.B) {
 				b.SetBytes(int64(size))

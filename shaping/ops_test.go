@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
 )
 
 const loneSurrogate = "\xed\xa0\xbd"
@@ -92,7 +94,7 @@ func FuzzPureOps(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, chain := range chains {
-			for _, in := range []string{text, `{"k":` + quote(text) + `}`} {
+			for _, in := range []string{text, `{"k":` + jsonspan.Quote(text) + `}`} {
 				out := chain.Apply(t.Context(), Input{Text: in, Kind: ToolArgs}).Text
 				require.True(t, json.Valid([]byte(out)) || !json.Valid([]byte(in)), out)
 			}

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
 )
 
 // What exec and http share: version 1 of the dsh-entry-shaper protocol, and the bounds on a call.
@@ -30,8 +32,8 @@ func protocolKind(k Kind) string {
 }
 
 func envelope(op string, in Input) string {
-	return `{"text":` + quote(in.Text) + `,"kind":"` + protocolKind(in.Kind) +
-		`","meta":{"tool":` + quote(in.Tool) + `,"isError":` + strconv.FormatBool(in.IsError) +
+	return `{"text":` + jsonspan.Quote(in.Text) + `,"kind":"` + protocolKind(in.Kind) +
+		`","meta":{"tool":` + jsonspan.Quote(in.Tool) + `,"isError":` + strconv.FormatBool(in.IsError) +
 		`},"op":"` + op + `","protocol":1}`
 }
 

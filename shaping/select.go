@@ -6,6 +6,8 @@ import (
 	"strconv"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/prefixmesh/prefixmesh/internal/jsonspan"
 )
 
 func jsonFieldOp(p *params) step {
@@ -25,7 +27,7 @@ func jsonFieldOp(p *params) step {
 // jsonText returns the content of a string, or the JSON of any other value, from a valid document.
 func jsonText(value gjson.Result) string {
 	if value.Type == gjson.String && json.Valid([]byte(value.Raw)) {
-		return unescape(value.Raw[1 : len(value.Raw)-1])
+		return jsonspan.UnquoteString(value.Raw)
 	}
 	return value.Raw
 }

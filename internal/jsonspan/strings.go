@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/bits"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 	"unsafe"
@@ -151,6 +152,14 @@ func Unquote(literal []byte) string {
 		return string(inner)
 	}
 	return owned(appendDecoded(make([]byte, 0, len(inner)), inner, false))
+}
+
+// UnquoteString is Unquote for a literal in a string.
+func UnquoteString(literal string) string {
+	if !strings.Contains(literal, `\`) {
+		return literal[1 : len(literal)-1]
+	}
+	return Unquote(unsafe.Slice(unsafe.StringData(literal), len(literal))) // which only reads it
 }
 
 // Quote returns text as a string literal with no needless escape.

@@ -30,7 +30,7 @@ func (d *decision) absorbSystem(_, seen headCopy) bool {
 func proseOf(elements []element) string {
 	var text strings.Builder
 	for _, e := range elements {
-		text.WriteString(jsonspan.Unquote([]byte(e.label)))
+		text.WriteString(jsonspan.UnquoteString(e.label))
 		text.WriteByte('\n')
 	}
 	return text.String()

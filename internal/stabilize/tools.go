@@ -57,7 +57,7 @@ func toolChanges(sent, seen, now []element) (changes []dialect.ToolChange, ok bo
 	}
 	for _, t := range seen {
 		if essence, kept := after[t.label]; !kept {
-			changes = append(changes, dialect.ToolChange{Name: jsonspan.Unquote([]byte(t.label)), Removed: true})
+			changes = append(changes, dialect.ToolChange{Name: jsonspan.UnquoteString(t.label), Removed: true})
 		} else if essence != t.essence {
 			return nil, false
 		}
@@ -66,7 +66,7 @@ func toolChanges(sent, seen, now []element) (changes []dialect.ToolChange, ok bo
 		if _, had := before[t.label]; had {
 			continue
 		}
-		change := dialect.ToolChange{Name: jsonspan.Unquote([]byte(t.label))}
+		change := dialect.ToolChange{Name: jsonspan.UnquoteString(t.label)}
 		if essence, listed := catalogue[t.label]; !listed {
 			change.Definition = t.json
 		} else if essence != t.essence {
