@@ -13,6 +13,7 @@ spec:
             - {name: PREFIXMESH_BODY_MEMORY, value: "128"}
             - {name: PREFIXMESH_CACHE_MEMORY, value: "192"}
             - {name: GOMEMLIMIT, value: 800MiB}
+            - {name: GOMAXPROCS, value: "4"}
           readinessProbe:
             httpGet: {path: /readyz, port: 9464}
             periodSeconds: 2

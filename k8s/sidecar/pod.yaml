@@ -21,6 +21,7 @@ spec:
             - {name: PREFIXMESH_LOG, value: "-"}
             - {name: PREFIXMESH_BODY_MEMORY, value: "64"}
             - {name: GOMEMLIMIT, value: 400MiB} # below the memory limit
+            - {name: GOMAXPROCS, value: "2"} # with no CPU limit Go would spread over the whole node, which costs CPU
             - name: PREFIXMESH_WORKLOAD
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['app.kubernetes.io/name']"}}
           ports:
