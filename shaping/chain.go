@@ -40,6 +40,8 @@ type step struct {
 	marks bool
 	// silent steps cut without saying so.
 	silent bool
+	// spares is a number of characters up to which the step changes no text.
+	spares int
 }
 
 // A reason is an error that is safe to report, since it holds nothing of the text.
@@ -81,6 +83,12 @@ func (c *Chain) Apply(ctx context.Context, in Input) Result {
 		res.Text = "{}"
 	}
 	return res
+}
+
+// Spares reports whether the chain is sure to leave alone any text of at most this many bytes, so
+// that the caller need not decode it.
+func (c *Chain) Spares(size int) bool {
+	return size < c.minChars || !slices.ContainsFunc(c.steps, func(s step) bool { return size > s.spares })
 }
 
 // Slow reports whether the chain has an op that may block.

@@ -28,17 +28,17 @@ func stubOp(p *params) step {
 
 func headOp(p *params) step {
 	n := p.count("max_chars", defaultMaxChars, 1)
-	return step{silent: true, edit: func(s string) string { return head(s, n) }}
+	return step{silent: true, spares: n, edit: func(s string) string { return head(s, n) }}
 }
 
 func tailOp(p *params) step {
 	n := p.count("max_chars", defaultMaxChars, 1)
-	return step{silent: true, edit: func(s string) string { return tail(s, n) }}
+	return step{silent: true, spares: n, edit: func(s string) string { return tail(s, n) }}
 }
 
 func truncateOp(p *params) step {
 	n := p.count("max_chars", defaultMaxChars, 1)
-	return step{marks: true, edit: func(s string) string { return truncate(s, n) }}
+	return step{marks: true, spares: n, edit: func(s string) string { return truncate(s, n) }}
 }
 
 // truncate keeps both ends of s and says what it left out, all within budget characters.

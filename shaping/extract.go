@@ -20,7 +20,7 @@ const (
 
 func extractOp(p *params) step {
 	budget := p.count("max_chars", defaultExtractChars, 1)
-	return step{silent: true, edit: func(s string) string { return extract(s, budget) }}
+	return step{silent: true, spares: budget, edit: func(s string) string { return extract(s, budget) }}
 }
 
 type sentence struct {

@@ -85,6 +85,19 @@ func TestToolArgumentsStayValid(t *testing.T) {
 	}
 }
 
+func TestOnlyTextsThatNoOpCanChangeAreSpared(t *testing.T) {
+	for rule, largest := range map[string]int{
+		"[{op: truncate, max_chars: 50}, {op: head, max_chars: 20}]": 20,
+		"[{op: extract, max_chars: 30}, {op: tail, max_chars: 40}]":  30,
+		"[{op: truncate, max_chars: 50}, {op: redact}]":              0,
+		"{min_chars: 9, ops: [{op: drop}]}":                          8,
+	} {
+		chain, text := mustParse(t, ToolResult, rule), strings.Repeat("x", largest)
+		assert.Equal(t, []bool{true, false}, []bool{chain.Spares(largest), chain.Spares(largest + 1)}, rule)
+		assert.Equal(t, text, chain.Apply(t.Context(), Input{Text: text, Kind: ToolResult}).Text, rule)
+	}
+}
+
 func FuzzPureOps(f *testing.F) {
 	f.Add("Let me see. `a.b` fails!\n```\nx\n```\n\x1b[1m\r\x1b]\"\\ token=abcdefg1 ://a:b@c 东。")
 	f.Add(`{"a":["\ud83d\\", 1]}`)

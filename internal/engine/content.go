@@ -131,9 +131,10 @@ func (x *Exchange) shape(session *guard.Session, doc *dialect.Request, texts []d
 		if chain == nil {
 			continue
 		}
-		if refusal := session.Check(i); refusal == "" {
+		switch refusal := session.Check(i); {
+		case refusal == "" && !chain.Spares(texts[i].Len()):
 			jobs, slow = append(jobs, job{index: i, input: doc.Input(&texts[i])}), slow || chain.Slow()
-		} else if session.Undecided(i) && (refusal != guard.SignedRequest || x.signed()) {
+		case refusal != "" && session.Undecided(i) && (refusal != guard.SignedRequest || x.signed()):
 			x.record.Refusals = append(x.record.Refusals, string(refusal))
 		}
 	}
