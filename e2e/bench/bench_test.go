@@ -155,11 +155,12 @@ type table struct {
 }
 
 func newTable(b *testing.B, title string, columns ...string) *table {
-	t := &table{w: tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)}
+	var text strings.Builder
+	t := &table{w: tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)}
 	fmt.Fprintf(t.w, "\n%s\n%s\n", title, strings.Join(columns, "\t"))
 	b.Cleanup(func() {
-		fmt.Fprintln(t.w)
 		require.NoError(b, t.w.Flush())
+		fmt.Println(text.String())
 	})
 	return t
 }
