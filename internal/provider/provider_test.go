@@ -76,6 +76,14 @@ func TestUnknownClaudeIsMarkedAndBoundButUnpriced(t *testing.T) {
 	assert.Nil(t, p.Price)
 }
 
+func TestAWindowIsKnownOnlyForListedModels(t *testing.T) {
+	for model, window := range map[string]int{
+		"claude-haiku-4-5-20251001": 200_000, "claude-sonnet-4-6": 1_000_000, "claude-opus-5-5": 1_000_000, "claude-opus-5-6": 0, "claude-3-5-haiku": 0,
+	} {
+		assert.Equal(t, window, NewCatalog(nil).Lookup("anthropic", "anthropic", model).Window, model)
+	}
+}
+
 func TestUnknownProviderGetsNothing(t *testing.T) {
 	for _, name := range []string{"", "groq", Generic} {
 		p := NewCatalog(nil).Lookup(name, "chat", "gpt-6.2-sol")

@@ -13,6 +13,8 @@ shared:
     - {models: [claude-3*, claude-*-4, claude-*-4-*, claude-sonnet-5], min_tokens: 1024}
     - {models: [claude-opus-4-7, claude-mythos-preview], min_tokens: 2048}
     - {models: [claude-opus-4-5, claude-opus-4-6, claude-haiku-4-5], min_tokens: 4096}
+    - {models: [claude-*-4-6, claude-*-4-7, claude-*-4-8, claude-*-5, claude-*-5-1, claude-*-5-5], window: 1000000}
+    - {models: [claude-opus-4-5, claude-sonnet-4-5, claude-haiku-4-5], window: 200000}
     - {models: [claude-fable-5-2], price: {input: 8, output: 40}, rates: {read: 0.025}}
     - {models: [claude-fable-5-1], price: {input: 10, output: 50}, rates: {read: 0.025}}
     - {models: [claude-opus-5-5], price: {input: 4, output: 20}, rates: {read: 0.05}}
@@ -35,6 +37,8 @@ shared:
   gpt: &gpt
     - {implicit: true, min_tokens: 1024, protect_reasoning: true}
     - {models: [gpt-5*], rates: {read: 0.1}}
+    - {models: [gpt-5.4, gpt-5.5], window: 1050000}
+    - {models: [gpt-5.6, gpt-5.6-sol, gpt-5.6-terra, gpt-5.6-luna, gpt-6-astra, gpt-6-sol, gpt-6-luna, gpt-6.1-sol], window: 922000}
     - models: &gpt-with-breakpoints [gpt-5.6*, gpt-5.7*, gpt-5.8*, gpt-5.9*, gpt-6*]
       implicit_ttl: 30m
       short_ttl: 30m
@@ -55,6 +59,7 @@ shared:
   gemini: &gemini
     - {implicit: true, min_tokens: 4096, protect_reasoning: true}
     - {models: [gemini-2.5*], min_tokens: 2048}
+    - {models: [gemini-*-flash, gemini-*-flash-lite, gemini-2.5-pro, gemini-4-argon, gemini-4-hydrogen], window: 1048576}
     - {models: [gemini-4-argon], price: {input: 4, output: 20}, rates: {read: 0.05}}
     - {models: [gemini-4-hydrogen], price: {input: 1.50, output: 7.50}, rates: {read: 0.05}}
 
@@ -111,6 +116,7 @@ providers:
     implicit: true
     implicit_ttl: 2h
     rules:
+      - {models: [deepseek-flash, deepseek-v4-*], window: 1000000}
       # Peak prices; off-peak hours cost half.
       - {models: [deepseek-flash], price: {input: 0.30, output: 1.20}, rates: {read: 0.02}}
       - {models: [deepseek-v4-pro], price: {input: 1.32, output: 3.96}, rates: {read: 0.033}}
