@@ -147,7 +147,7 @@ func BenchmarkLiveConversations(b *testing.B) {
 func BenchmarkSoak(b *testing.B) {
 	const samples, perSecond = 10, 20
 	t := newTable(b, "Soak at 180 requests a second, with the file store: MB", "after", "resident", "of that, mapped files", "CPU ms per request")
-	m, in := startMesh(b, "prefixmesh", "", "", shapingRules), chat(100*kb)
+	m, in := startMesh(b, "prefixmesh", "", "", shapingRules, "--store-size", "4096"), chat(100*kb)
 	send, start := dial(b, m.server).send, time.Now()
 	for sample := range samples {
 		before, requests := m.cpu(b), 0.0

@@ -44,6 +44,7 @@ type Store struct {
 	sweepEvery time.Duration
 
 	journal  journal
+	lookups  atomic.Int64 // since the file was last unmapped
 	broken   atomic.Bool
 	readers  chan struct{}
 	requests chan *request

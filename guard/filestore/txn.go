@@ -3,6 +3,7 @@ package filestore
 import (
 	"bytes"
 	"slices"
+	"sync/atomic"
 
 	bolt "go.etcd.io/bbolt"
 
@@ -20,6 +21,7 @@ type txn struct {
 	records, blobs, queue, journal, meta *bolt.Bucket
 
 	now     uint64
+	lookups *atomic.Int64
 	used    int
 	changed bool
 	// makeRoom frees what it can, and reports whether that many more bytes now fit.
@@ -45,7 +47,7 @@ func newTxn(tx *bolt.Tx) *txn {
 
 func (s *Store) begin(tx *bolt.Tx) *txn {
 	t := newTxn(tx)
-	t.now = s.millis()
+	t.now, t.lookups = s.millis(), &s.lookups
 	return t
 }
 
@@ -60,6 +62,7 @@ func (t *txn) expiry(w *guard.Write) uint64 {
 
 // find returns the record under key, expired or not.
 func (t *txn) find(key []byte) (r record, ok bool, err error) {
+	t.lookups.Add(1)
 	stored := t.records.Get(key)
 	if stored == nil {
 		return r, false, nil

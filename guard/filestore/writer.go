@@ -14,6 +14,8 @@ import (
 const (
 	// A group takes no more calls once it has this many writes.
 	groupWrites = 512
+	// A lookup makes up to 64 KiB of the file resident, so a large file is unmapped after so many.
+	unmapLookups, unmapSize = 256, 32 << 20
 	// One step of the sweep looks at this many records and chunks, and removes at most sweepRemovals.
 	sweepRecords, sweepChunks, sweepRemovals = 4096, 64, 1024
 )
@@ -40,7 +42,7 @@ func (s *Store) write() {
 		case <-sweep.C:
 			mergeFailed = false
 			_ = s.update(func(t *txn) error {
-				unmap(s.db.Info().Data, t.records.Tx().Size())
+				s.unmap(t)
 				return s.sweep(t)
 			})
 		case <-s.closing:
@@ -134,6 +136,9 @@ func (s *Store) update(fn func(*txn) error) error {
 		}
 		defer func() { _ = tx.Rollback() }()
 		t := s.begin(tx)
+		if s.lookups.Load() > unmapLookups && tx.Size() > unmapSize {
+			s.unmap(t)
+		}
 		t.makeRoom = s.roomMaker(t)
 		if err := fn(t); err != nil || !t.changed {
 			return err
@@ -143,6 +148,11 @@ func (s *Store) update(fn func(*txn) error) error {
 		}
 		return tx.Commit()
 	})
+}
+
+func (s *Store) unmap(t *txn) {
+	s.lookups.Store(0)
+	unmap(s.db.Info().Data, t.records.Tx().Size())
 }
 
 // recordLimit leaves the rest of the file for pages that are half full, and for the copies that a commit makes.
