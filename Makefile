@@ -2,6 +2,8 @@
 PREFIXMESH_DATA ?= $(wildcard ../shared/data)
 export PREFIXMESH_DATA := $(abspath $(PREFIXMESH_DATA))
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
+# As in a release, so that the tests and the release share one build cache.
+export CGO_ENABLED := 0
 DATA_TAG := $(if $(PREFIXMESH_DATA),realdata)
 
 .PHONY: build test lint test-go test-e2e test-race test-fleet test-clients test-engine bench release
@@ -27,7 +29,7 @@ test-e2e:
 	cd e2e && go test -count=1 -p 1 -tags "$(DATA_TAG)" ./...
 
 test-race:
-	go test -race ./...
+	CGO_ENABLED=1 go test -race ./...
 
 test-fleet:
 	scripts/tools.sh envoy valkey-server

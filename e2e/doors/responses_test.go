@@ -66,10 +66,9 @@ func eventsArriveAtOnce(t *testing.T, c caller) {
 		require.Empty(t, c.readAll(body))
 	}
 	lockstep(messagesPath, messages(small), messageEvents)
+	c.hasUsage(c.record(), bothUsage)
 	lockstep(chatPath, chatRequest, chatEvents)
-	records := c.records(2)
-	c.hasUsage(records[0], bothUsage)
-	c.hasUsage(records[1], chatUsage)
+	c.hasUsage(c.record(), chatUsage)
 }
 
 func silenceIsWaitedOut(t *testing.T, c caller) {

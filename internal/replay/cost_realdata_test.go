@@ -27,6 +27,7 @@ func dataFiles(t *testing.T, name string) []string {
 }
 
 func TestNoRealTrafficCostsOverTwoPercentMoreThanDirect(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ data, provider, model string }{
 		{data: "recordings"},
 		{"recordings/opencode-chat.jsonl.xz", "deepseek", "deepseek-v4-pro"},
@@ -68,6 +69,7 @@ func withUsualMarkers(t *testing.T, body []byte) []byte {
 }
 
 func TestTheMeshAgainstOtherWaysToMark(t *testing.T) {
+	t.Parallel()
 	compare := func(name string, requests []recording.Request) {
 		cost := func(direct bool, mark func(*testing.T, []byte) []byte) float64 {
 			lane := newTestLane(t, LaneConfig{Direct: direct})
