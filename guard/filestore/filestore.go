@@ -110,7 +110,7 @@ func Open(dir string, opts ...Option) (*Store, error) {
 	if s.db, err = openFile(dir, s.maxBytes); err != nil {
 		return nil, err
 	}
-	if err := s.view(func(t *txn) error { return s.journal.load(t.records.Tx(), s.now()) }); err != nil {
+	if err := s.view(func(t *txn) error { return s.journal.load(t, s.now()) }); err != nil {
 		return nil, errors.Join(err, s.db.Close())
 	}
 	go s.write()

@@ -79,7 +79,7 @@ func TestAgreesWithTheMemoryStoreThroughMergesAndRestarts(t *testing.T) {
 		}
 		require.True(t, slices.Equal(storetest.Get(t, model, keys...), storetest.Get(t, store, keys...)), "step %d", step)
 	}
-	assert.Greater(t, inspect(t, store, func(tx *bolt.Tx) int { return int(fromNumber(newTxn(tx).meta.Get([]byte(mergedKey)))) }), 100)
+	assert.Greater(t, inspect(t, store, func(tx *bolt.Tx) int { return int(newTxn(tx).mergedRow()) }), 100)
 }
 
 func TestWritesAreInTheFileWhenApplyReturns(t *testing.T) {

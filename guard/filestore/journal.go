@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
-
 	"github.com/prefixmesh/prefixmesh/guard"
 )
 
@@ -47,18 +45,20 @@ type logged struct {
 
 func costOf(value []byte) int { return recordOverhead + keyBytes + len(value) }
 
-func (j *journal) load(tx *bolt.Tx, now time.Time) error {
+// mergedRow returns the number of the last row that has left the journal.
+func (t *txn) mergedRow() uint64 { return fromNumber(t.meta.Get([]byte(mergedKey))) }
+
+func (j *journal) load(t *txn, now time.Time) error {
 	j.entries = map[guard.Key]logged{}
-	rows := tx.Bucket([]byte(journalBucket))
-	j.lastRow = fromNumber(tx.Bucket([]byte(metaBucket)).Get([]byte(mergedKey)))
-	err := rows.ForEach(func(id, stored []byte) error {
+	j.lastRow = t.mergedRow()
+	err := t.journal.ForEach(func(id, stored []byte) error {
 		row, err := unseal(id, stored)
 		if err == nil && fromNumber(id) == j.lastRow+1 {
 			j.add(bytes.Clone(row), now)
 		}
 		return err
 	})
-	if err == nil && j.lastRow != rows.Sequence() {
+	if err == nil && j.lastRow != t.journal.Sequence() {
 		return errMissing
 	}
 	return err
@@ -174,7 +174,7 @@ func (s *Store) endMerge() error {
 	j := &s.journal
 	err := s.place(func(t *txn) error {
 		t.changed = true
-		for row := fromNumber(t.meta.Get([]byte(mergedKey))) + 1; row <= j.mergeRow; row++ {
+		for row := t.mergedRow() + 1; row <= j.mergeRow; row++ {
 			if err := t.journal.Delete(number(row)); err != nil {
 				return err
 			}

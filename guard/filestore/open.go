@@ -179,5 +179,5 @@ func verifyRecords(tx *bolt.Tx) error {
 	if unaccounted != 0 {
 		return errMissing
 	}
-	return new(journal).load(tx, time.Time{})
+	return new(journal).load(t, time.Time{})
 }
